@@ -1,0 +1,79 @@
+"""Taria: a compiler for learned tensor compression.
+
+Names load on first use, so that running a module never imports JAX or the compiler.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+from taria._version import __version__ as __version__
+from taria.errors import TariaError
+
+if TYPE_CHECKING:
+    from taria.dsl import (
+        Tensor,
+        bf16,
+        bool_,
+        f16,
+        f32,
+        f64,
+        gpu,
+        i8,
+        i16,
+        i32,
+        i64,
+        nearest_codeword,
+        u8,
+        u16,
+        u32,
+        u64,
+    )
+    from taria.pipeline import compile, lower
+    from taria.runtime import Module, load
+    from taria.trace import op
+
+__all__ = [
+    "Module",
+    "TariaError",
+    "Tensor",
+    "bf16",
+    "bool_",
+    "compile",
+    "f16",
+    "f32",
+    "f64",
+    "gpu",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "load",
+    "lower",
+    "nearest_codeword",
+    "op",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+]
+
+_PACKAGES = ("dsl", "models", "nn", "optimizers", "quant", "runtime", "targets", "trace")
+_HOMES = {
+    "Module": "runtime",
+    "load": "runtime",
+    "op": "trace",
+    "compile": "pipeline",
+    "lower": "pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return _import_module(f"taria.{name}")
+    if name in __all__:
+        return getattr(_import_module(f"taria.{_HOMES.get(name, 'dsl')}"), name)
+    raise AttributeError(f"module 'taria' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES]

@@ -1,0 +1,39 @@
+"""What a model is written in: annotations, entry points and Taria's ops."""
+
+from taria.dsl import gpu
+from taria.dsl._codewords import nearest_codeword
+from taria.dsl._tensor import (
+    Tensor,
+    bf16,
+    bool_,
+    f16,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)
+
+__all__ = [
+    "Tensor",
+    "bf16",
+    "bool_",
+    "f16",
+    "f32",
+    "f64",
+    "gpu",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "nearest_codeword",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+]

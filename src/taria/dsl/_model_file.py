@@ -1,0 +1,64 @@
+"""Loading the entry points of a `.py` or `.taria` file."""
+
+import linecache
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from taria import dsl
+from taria._files import PathLike, read_bytes
+from taria.dsl import gpu
+from taria.errors import ModelError
+from taria.trace._source import running_user_code
+
+_PRELUDE = {name: getattr(dsl, name) for name in dsl.__all__ if name != "nearest_codeword"}
+
+
+@contextmanager
+def open_model(file: PathLike) -> Iterator[dict[str, Callable[..., Any]]]:
+    """Run a model file and yield its entry points, by name.
+
+    Inside the block, the file can import the modules beside it, as a script can.
+    """
+    path = Path(file)
+    source = read_bytes(path)
+    suffix = path.suffix.lower()
+    if suffix not in (".py", ".taria"):
+        raise ModelError(f"{path} is not a model file", hint="a model is a .py or a .taria file")
+    module = ModuleType(f"_taria_model_{id(source)}")
+    module.__file__ = str(path.absolute())
+    if suffix == ".taria":
+        vars(module).update(_PRELUDE)
+    linecache.checkcache(str(path))  # Errors quote the file as it is now.
+    directory = str(path.resolve().parent)
+    sys.path.insert(0, directory)
+    sys.modules[module.__name__] = module  # Dataclasses look their module up.
+    try:
+        _execute(source, path, module)
+        yield _entry_points(module, path)
+    finally:
+        sys.modules.pop(module.__name__, None)
+        if directory in sys.path:
+            sys.path.remove(directory)
+
+
+def _execute(source: bytes, path: Path, module: ModuleType) -> None:
+    if b"\0" in source:
+        raise ModelError(f"{path} is not UTF-8 text", hint="save it as UTF-8")
+    try:
+        with running_user_code():
+            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    except ModelError as error:
+        if isinstance(error.__cause__, NameError) and error.__cause__.name in _PRELUDE:
+            error.hint = f"a .py file needs `from taria import {error.__cause__.name}`"
+        raise
+
+
+def _entry_points(module: ModuleType, path: Path) -> dict[str, Callable[..., Any]]:
+    found = {name: value for name, value in vars(module).items() if gpu._launch_of(value)}
+    if not found:
+        raise ModelError(f"{path} has no entry point", hint="mark a function with @gpu.kernel")
+    return found

@@ -1,0 +1,94 @@
+"""Errors that say where, what, and what to do."""
+
+import difflib
+import linecache
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "DeviceError",
+    "FileError",
+    "KernelError",
+    "ModelError",
+    "ModuleError",
+    "OptimizerError",
+    "SourceLine",
+    "TargetError",
+    "TariaError",
+]
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class TariaError(Exception):
+    """The base of every error that a user can cause."""
+
+    def __init__(
+        self, message: str, *, where: SourceLine | None = None, hint: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.where = where
+        self.hint = hint
+
+    def __str__(self) -> str:
+        lines = [f"{self.where}: {self.message}" if self.where else self.message]
+        if self.where and (code := linecache.getline(self.where.file, self.where.line).strip()):
+            lines.append(f"    {code}")
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n".join(lines)
+
+
+class FileError(TariaError):
+    """A file cannot be read or written."""
+
+
+class ModelError(TariaError):
+    """A model cannot be loaded or traced, or contradicts its annotations."""
+
+
+class KernelError(TariaError):
+    """A kernel breaks a rule of the kernel language."""
+
+
+class TargetError(TariaError):
+    """A target is unknown, or cannot do what the model asks of it."""
+
+
+class OptimizerError(TariaError):
+    """Two optimizers conflict, or a pass failed."""
+
+
+class CompileError(TariaError):
+    """An op cannot be lowered to StableHLO or to device code."""
+
+
+class ModuleError(TariaError):
+    """A .vmfb is damaged, or is not one of Taria's."""
+
+
+class DeviceError(TariaError):
+    """No device can run a module, or the device failed."""
+
+
+class ArgumentError(TariaError):
+    """A call does not match the function's signature."""
+
+
+def _choices_hint(given: object, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    close = difflib.get_close_matches(str(given), choices, n=1)
+    listing = f"the choices are {', '.join(choices)}"
+    return f"did you mean {close[0]!r}? ({listing})" if close else listing

@@ -1,0 +1,1 @@
+"""From DAGs to StableHLO, from kernels to MLIR, and from both to a .vmfb. Private."""

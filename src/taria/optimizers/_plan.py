@@ -1,0 +1,95 @@
+"""A target's optimizers taken together: one policy, one choice of kernels, passes in order."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import permutations
+from typing import Any, TypeVar
+
+from jax.extend.core import ClosedJaxpr, check_jaxpr
+from jax.extend.mlir import ir
+
+from taria.errors import OptimizerError, TariaError
+from taria.optimizers._optimizer import Optimizer, Phase
+from taria.runtime import TensorType
+from taria.trace import Granularity, Graph, Op
+from taria.trace._source import raising_line, summary
+
+_Program = TypeVar("_Program")
+
+
+class Plan:
+    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+        for first, second in permutations(optimizers, 2):
+            _check_agreement(first, second)
+        self._optimizers = optimizers
+        self.policy = Granularity(keep=[op for each in optimizers for op in _kept(each)])
+        self.kernels = {op: choice for each in optimizers for op, choice in each.kernels.items()}
+        self.flags = [flag for each in optimizers for flag in each.flags]
+
+    def run(self, phase: Phase, program: _Program) -> _Program:
+        for optimizer in self._optimizers:
+            for transform in getattr(optimizer, phase):
+                program = run_pass(transform, program)
+        return program
+
+
+def _kept(optimizer: Optimizer) -> list[Op]:
+    return [*optimizer.policy.keep, *optimizer.kernels]
+
+
+def _check_agreement(first: Optimizer, second: Optimizer) -> None:
+    if first.name == second.name:
+        raise OptimizerError(f"two optimizers of one target are named {first.name!r}")
+    for op in _kept(first):
+        if op in second.policy.decompose:
+            raise OptimizerError(
+                f"conflicting policies: {first.name!r} keeps {op.name} whole, "
+                f"and {second.name!r} decomposes it"
+            )
+    for op, choice in first.kernels.items():
+        if second.kernels.get(op, choice) != choice:
+            raise OptimizerError(
+                f"conflicting policies: {first.name!r} and {second.name!r} choose different "
+                f"kernels for {op.name}"
+            )
+
+
+def pass_name(transform: Callable[..., Any]) -> str:
+    function = transform.func if isinstance(transform, partial) else transform
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def run_pass(transform: Callable[[_Program], _Program], program: _Program) -> _Program:
+    """Run one pass and check its result, so that a fault is blamed on the pass that made it."""
+    failed = f"pass {pass_name(transform)} failed"
+    before = _interface(program)
+    try:
+        result = transform(program)
+        if not isinstance(result, type(program)):
+            raise OptimizerError(
+                f"it must return a {type(program).__name__}, not {type(result).__name__}"
+            )
+        if (after := _interface(result)) != before:
+            raise OptimizerError(f"it changed the signature from {before} to {after}")
+    except OptimizerError as error:
+        raise OptimizerError(f"{failed}: {error.message}", where=error.where) from error
+    except TariaError:
+        raise  # A pass may refuse a model.
+    except Exception as error:
+        raise OptimizerError(f"{failed}: {summary(error)}", where=raising_line(error)) from error
+    return result
+
+
+def _interface(program: Any) -> Any:
+    """Verify a program, and return what no pass may change."""
+    if isinstance(program, Graph):
+        return program.input_types, program.output_types
+    if isinstance(program, ClosedJaxpr):
+        check_jaxpr(program.jaxpr)
+        return [list(map(TensorType.of, side)) for side in (program.in_avals, program.out_avals)]
+    program.operation.verify()
+    return [
+        f"{function.sym_name.value}{function.type}"
+        for function in program.body.operations
+        if ir.SymbolTable.get_visibility(function).value == "public"
+    ]

@@ -1,0 +1,84 @@
+"""What Taria adds to a .vmfb: a manifest and a checksum. See docs/design/module-format.md."""
+
+import hashlib
+import io
+import json
+import zipfile
+from dataclasses import dataclass
+from typing import Any
+
+from taria.errors import ModuleError
+from taria.runtime._signature import Signature, signature_from_json, signature_to_json
+
+FORMAT_VERSION = 1
+_MANIFEST = "taria.json"
+_CHECKSUM_LABEL = b"taria-sha256:"
+_DIGEST_LENGTH = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    target: str
+    arch: str
+    driver: str
+    functions: tuple[Signature, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT_VERSION,
+            "target": self.target,
+            "arch": self.arch,
+            "driver": self.driver,
+            "functions": [signature_to_json(signature) for signature in self.functions],
+        }
+
+
+def seal(vmfb: bytes, manifest: Manifest) -> bytes:
+    """Add the manifest as a ZIP member, and a checksum of the whole file as the ZIP comment."""
+    buffer = io.BytesIO(vmfb)
+    member = zipfile.ZipInfo(_MANIFEST)  # Dated 1980, so that builds are reproducible.
+    member.create_system = 3
+    with zipfile.ZipFile(buffer, "a") as archive:
+        archive.writestr(member, json.dumps(manifest.to_json()))
+        archive.comment = _CHECKSUM_LABEL + bytes(_DIGEST_LENGTH)
+    body = buffer.getvalue()[:-_DIGEST_LENGTH]
+    return body + _digest(body)
+
+
+def unseal(data: bytes, name: str) -> Manifest:
+    """Check a module and read its manifest. IREE itself would run one with a flipped weight."""
+    body, digest = data[:-_DIGEST_LENGTH], data[-_DIGEST_LENGTH:]
+    again = "copy or export it again"
+    if not body.endswith(_CHECKSUM_LABEL):
+        if b"module.fb" in data[:64]:
+            raise ModuleError(
+                f"{name} has no checksum: it is truncated or damaged, or Taria did not write it",
+                hint=again,
+            )
+        raise ModuleError(f"{name} is not a compiled module", hint="make one with `taria export`")
+    if digest != _digest(body):
+        raise ModuleError(f"{name} is damaged: its checksum does not match", hint=again)
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            fields = json.loads(archive.read(_MANIFEST))
+        if fields["format"] > FORMAT_VERSION:
+            raise ModuleError(
+                f"{name} has format {fields['format']}; this Taria reads up to {FORMAT_VERSION}",
+                hint="upgrade Taria",
+            )
+        return Manifest(
+            target=fields["target"],
+            arch=fields["arch"],
+            driver=fields["driver"],
+            functions=tuple(map(signature_from_json, fields["functions"])),
+        )
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
+        raise ModuleError(f"{name} has an unreadable manifest: {error!r}", hint=again) from None
+
+
+def checksum(data: bytes) -> str:
+    return data[-_DIGEST_LENGTH:].decode()
+
+
+def _digest(body: bytes) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode()

@@ -1,0 +1,108 @@
+"""Opening IREE devices, and moving arrays to and from them."""
+
+import os
+import re
+import threading
+from functools import cache
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+from iree.runtime.dtypes import map_dtype_to_hal_element_type
+from numpy.typing import NDArray
+
+from taria.errors import DeviceError
+
+CPU_DRIVERS = ("local-task", "local-sync")
+_INSTALL_HINTS = {
+    "cuda": "it needs an NVIDIA GPU and its driver",
+    "hip": "it needs an AMD GPU and the ROCm runtime",
+    "vulkan": "it needs a Vulkan driver; mesa-vulkan-drivers has one that runs without a GPU",
+    "metal": "it needs macOS",
+}
+_MAPPABLE = int(rt.MemoryType.HOST_VISIBLE), int(rt.BufferUsage.MAPPING_SCOPED)
+
+# Devices stay open for the life of the process: a buffer that outlives its device segfaults.
+_devices: dict[str, rt.HalDevice] = {}
+_lock = threading.Lock()
+
+
+def open_device(uri: str) -> rt.HalDevice:
+    """Open a driver's default device ("vulkan") or a given one ("cuda://1")."""
+    with _lock:
+        if uri not in _devices:
+            # Reused buffers spare a CPU its page faults. Vulkan cannot allocate through the cache.
+            allocators = ["caching"] if driver_of(uri) in CPU_DRIVERS else None
+            try:
+                _devices[uri] = _driver(uri).create_device_by_uri(uri, allocators=allocators)
+            except (RuntimeError, ValueError, LookupError) as error:
+                raise DeviceError(
+                    f"cannot open device {uri!r}: {status_text(error)}",
+                    hint=_INSTALL_HINTS.get(driver_of(uri)),
+                ) from None
+        return _devices[uri]
+
+
+def device_names(driver: str) -> list[str]:
+    """The devices that a driver finds. A driver that is absent finds none."""
+    try:
+        return [device["name"] for device in _driver(driver).query_available_devices()]
+    except (RuntimeError, ValueError, LookupError):
+        return []
+
+
+def driver_of(uri: str) -> str:
+    return uri.partition(":")[0]
+
+
+def status_text(error: Exception) -> str:
+    """The cause in an IREE status, without the C source location in front of it."""
+    return re.sub(r"^.*?\b[A-Z_]{5,}; ", "", str(error).splitlines()[0]).rstrip(":; ")
+
+
+def _driver(uri: str) -> rt.HalDriver:
+    if driver_of(uri) == "local-task":
+        _cap_threads()
+    return rt.get_driver(driver_of(uri))
+
+
+@cache
+def _cap_threads() -> None:
+    """IREE reads this flag once, when the driver is created."""
+    if threads := os.environ.get("TARIA_THREADS"):
+        if not threads.isdecimal() or int(threads) < 1:
+            raise DeviceError(f"TARIA_THREADS must be a positive whole number, not {threads!r}")
+        count = min(int(threads), os.cpu_count() or 1)
+        rt.flags.parse_flags(f"--task_topology_group_count={count}")
+
+
+def to_device(device: rt.HalDevice, array: NDArray[Any]) -> rt.HalBufferView:
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    buffer = device.allocator.allocate_buffer_copy(
+        rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT, device, raw
+    )
+    return rt.HalBufferView(buffer, array.shape, map_dtype_to_hal_element_type(array.dtype))
+
+
+def to_host(device: rt.HalDevice, view: rt.HalBufferView, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Copy a result into memory that NumPy owns."""
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
+    buffer = view.get_buffer()
+    if not (buffer.memory_type() & _MAPPABLE[0] and buffer.allowed_usage() & _MAPPABLE[1]):
+        buffer = _stage(device, buffer)
+    raw = buffer.map().asarray([view.byte_length], np.dtype(np.uint8))
+    return raw.view(dtype).reshape(view.shape).copy()
+
+
+def _stage(device: rt.HalDevice, buffer: rt.HalBuffer) -> rt.HalBuffer:
+    """IREE's own DeviceArray.to_host() raises on Vulkan."""
+    staging = device.allocator.allocate_buffer(
+        int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE),
+        int(rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED),
+        buffer.byte_length(),
+    )
+    copied = device.create_semaphore(0)
+    device.queue_copy(buffer, staging, [(copied, 0)], [(copied, 1)])
+    copied.wait(1)
+    return staging

@@ -1,0 +1,158 @@
+"""A compiled module and its functions."""
+
+import threading
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import iree.runtime as rt
+from numpy.typing import NDArray
+
+from taria._files import PathLike, read_bytes, write_atomically
+from taria.errors import ArgumentError, DeviceError, _choices_hint
+from taria.runtime import _container, _device, _nest
+from taria.runtime._signature import Signature, check_call
+from taria.targets._host import host_archs
+
+
+def load(path: PathLike, device: str | None = None) -> "Module":
+    """Read and check a .vmfb.
+
+    Args:
+        path: A file written by `taria export` or `Module.save`.
+        device: An IREE device such as "cuda://1" or "local-sync". The default is the first
+            device of the module's target. It is opened at the first call.
+    """
+    return Module(read_bytes(path), device=device, name=str(path))
+
+
+class Module:
+    """Compiled functions and their weights. Index it by name, or call it if it has only one."""
+
+    def __init__(self, data: bytes, *, device: str | None = None, name: str = "the module") -> None:
+        self._data = data
+        self._manifest = _container.unseal(data, name)
+        self._device = self._choose_device(device)
+        self._session: _Session | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def target(self) -> str:
+        return self._manifest.target
+
+    @property
+    def arch(self) -> str:
+        return self._manifest.arch
+
+    @property
+    def checksum(self) -> str:
+        """The SHA-256 that the module carries, in hexadecimal."""
+        return _container.checksum(self._data)
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return {signature.name: signature for signature in self._manifest.functions}
+
+    def save(self, path: PathLike) -> None:
+        """Write the .vmfb, atomically."""
+        write_atomically({Path(path): self._data})
+
+    def __bytes__(self) -> bytes:
+        return self._data
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.signatures)
+
+    def __getitem__(self, name: str) -> "Function":
+        if name not in self:
+            raise ArgumentError(
+                f"the module has no function {name!r}", hint=_choices_hint(name, self)
+            )
+        return Function(self, self.signatures[name])
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        first, *others = self._manifest.functions
+        if others:
+            raise ArgumentError(
+                f"the module has several functions: {', '.join(self)}",
+                hint=f"pick one by name, as in module[{first.name!r}](...)",
+            )
+        return Function(self, first)(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<taria.Module for {self.target} ({self.arch}): {', '.join(self)}>"
+
+    def _choose_device(self, device: str | None) -> str:
+        own = self._manifest.driver
+        if device is None or device == self.target:
+            return own
+        drivers = _device.CPU_DRIVERS if own in _device.CPU_DRIVERS else (own,)
+        if _device.driver_of(device) not in drivers:
+            raise DeviceError(
+                f"a module for {self.target} cannot run on device {device!r}",
+                hint=f"use {' or '.join(drivers)}, or export the model for that device",
+            )
+        return device
+
+    def _invoke(self, signature: Signature, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        with self._lock:
+            try:
+                if self._session is None:
+                    self._check_processor()
+                    self._session = _Session(self._data, _device.open_device(self._device))
+                return self._session.invoke(signature, arrays)
+            except (RuntimeError, ValueError, LookupError) as error:
+                raise DeviceError(
+                    f"{signature.name} failed on {self._device}: {_device.status_text(error)}"
+                ) from error
+
+    def _check_processor(self) -> None:
+        """IREE does not, and the process would die of an illegal instruction."""
+        if self.target == "cpu" and self.arch not in (archs := host_archs()):
+            raise DeviceError(
+                f"the module needs an {self.arch} processor, and this one is {archs[-1]}",
+                hint=f"export it with --arch {archs[-1]}",
+            )
+
+
+class Function:
+    """One function of a module. It takes and returns NumPy arrays."""
+
+    def __init__(self, module: Module, signature: Signature) -> None:
+        self._module = module
+        self.signature = signature
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        results = self._module._invoke(self.signature, check_call(self.signature, args, kwargs))
+        return _nest.unflatten(self.signature.result, iter(results))
+
+    def __repr__(self) -> str:
+        return f"<taria.Function {self.signature}>"
+
+
+class _Session:
+    """A module's state on one device."""
+
+    def __init__(self, data: bytes, device: rt.HalDevice) -> None:
+        instance = _vm_instance()
+        self._device = device
+        self._module = rt.VmModule.copy_buffer(instance, data)
+        hal = rt.create_hal_module(instance, device)
+        self._context = rt.VmContext(instance, [hal, self._module])
+
+    def invoke(self, signature: Signature, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        arguments = rt.VmVariantList(len(arrays))
+        for array in arrays:
+            arguments.push_ref(_device.to_device(self._device, array))
+        results = rt.VmVariantList(len(signature.outputs))
+        self._context.invoke(self._module.lookup_function(signature.name), arguments, results)
+        return [
+            _device.to_host(self._device, results.get_as_object(i, rt.HalBufferView), output.dtype)
+            for i, output in enumerate(signature.outputs)
+        ]
+
+
+@cache
+def _vm_instance() -> rt.VmInstance:
+    return rt.VmInstance()

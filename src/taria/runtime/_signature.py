@@ -1,0 +1,120 @@
+"""A compiled function's signature, and the check of a call against it.
+
+IREE checks little: it takes i8 for u8, for one. So every argument is checked here.
+"""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria.errors import ArgumentError
+from taria.runtime import _nest
+from taria.runtime._nest import Tree
+from taria.runtime._types import TensorType
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """A function's name and types, and the launch settings that `gpu.kernel` gave it."""
+
+    name: str
+    parameters: Mapping[str, Tree]
+    result: Tree
+    block_size: int | None = None
+    shared_mem: int | None = None
+
+    @cached_property
+    def inputs(self) -> list[TensorType]:
+        """The tensors that it takes, with containers flattened."""
+        return [leaf for tree in self.parameters.values() for leaf in _nest.leaves(tree)]
+
+    @cached_property
+    def outputs(self) -> list[TensorType]:
+        """The tensors that it returns, with containers flattened."""
+        return _nest.leaves(self.result)
+
+    def __str__(self) -> str:
+        parameters = ", ".join(f"{name}: {tree}" for name, tree in self.parameters.items())
+        return f"{self.name}({parameters}) -> {self.result}"
+
+
+def signature_to_json(signature: Signature) -> dict[str, Any]:
+    return {
+        "name": signature.name,
+        "parameters": {name: _nest.to_json(tree) for name, tree in signature.parameters.items()},
+        "result": _nest.to_json(signature.result),
+        "block_size": signature.block_size,
+        "shared_mem": signature.shared_mem,
+    }
+
+
+def signature_from_json(data: dict[str, Any]) -> Signature:
+    return Signature(
+        name=data["name"],
+        parameters={name: _nest.from_json(tree) for name, tree in data["parameters"].items()},
+        result=_nest.from_json(data["result"]),
+        block_size=data["block_size"],
+        shared_mem=data["shared_mem"],
+    )
+
+
+def check_call(
+    signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[NDArray[Any]]:
+    """The arguments of a call as a flat list of arrays, each of its declared type."""
+    if kwargs or len(args) != len(signature.parameters):
+        args = _bind(signature, args, kwargs)
+    sizes: dict[str, int] = {}
+    return [
+        _check_tensor(value, expected, sizes, label)
+        for (name, tree), arg in zip(signature.parameters.items(), args, strict=True)
+        for label, expected, value in _nest.flatten(tree, arg, f"{signature.name}: {name}")
+    ]
+
+
+def _bind(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    python = inspect.Signature([inspect.Parameter(name, kind) for name in signature.parameters])
+    try:
+        return python.bind(*args, **kwargs).args
+    except TypeError as error:
+        raise ArgumentError(
+            f"{signature.name}: {error}", hint=f"its signature is {signature}"
+        ) from None
+
+
+def _check_tensor(
+    value: Any, expected: TensorType, sizes: dict[str, int], label: str
+) -> NDArray[Any]:
+    array = _as_array(value, expected, label)
+    mismatch = f"{label} must be {expected}, but is {TensorType.of(array)}"
+    if array.ndim != len(expected.shape):
+        raise ArgumentError(mismatch)
+    for declared, size in zip(expected.shape, array.shape, strict=True):
+        if isinstance(declared, int):
+            if size != declared:
+                raise ArgumentError(mismatch)
+        elif size == 0:
+            raise ArgumentError(f"{mismatch}, and {declared} must be at least 1")
+        elif sizes.setdefault(declared, size) != size:
+            raise ArgumentError(f"{mismatch}, and {declared} is already {sizes[declared]}")
+    if array.dtype != expected.dtype:
+        raise ArgumentError(mismatch, hint=f"convert it with .astype({expected.dtype.name!r})")
+    return array
+
+
+def _as_array(value: Any, expected: TensorType, label: str) -> NDArray[Any]:
+    # As in JAX, a Python number has no width of its own. It may not change its kind, though.
+    fitting = {bool: "b", int: "iufVc", float: "fVc", complex: "c"}.get(type(value), "")
+    try:
+        array = np.asarray(value, expected.dtype if expected.dtype.kind in fitting else None)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise ArgumentError(f"{label} must be {expected}: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise ArgumentError(f"{label} must be {expected}, but is a {type(value).__name__}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -1,0 +1,49 @@
+"""The type of a tensor, shared by annotations, the DAG and compiled signatures."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "bool": np.dtype(np.bool_),
+    **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "c64": np.dtype(np.complex64),
+}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+
+def dtype_name(dtype: Any) -> str:
+    return _NAMES.get(dtype, str(dtype))
+
+
+@dataclass(frozen=True, repr=False)
+class TensorType:
+    """A dtype and a shape.
+
+    A size that is unknown until run time is a name such as "batch" in annotations and
+    signatures, and one of JAX's symbolic dimensions in the DAG.
+    """
+
+    dtype: np.dtype[Any]
+    shape: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, array: Any) -> "TensorType":
+        return cls(array.dtype, tuple(array.shape))
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape))}]"

@@ -1,0 +1,66 @@
+"""Lowering an op to `stablehlo.composite`. `lax.composite` fails on symbolic shapes."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+from taria.trace._op import Op
+
+# How many leading operands are symbolic sizes, which JAX passes to every function.
+SIZE_OPERANDS = "taria.size_operands"
+# For each unknown size among the results, the (operand, axis) that has the same size.
+# Absent if some size has no such twin.
+RESULT_SIZES = "taria.result_sizes"
+
+
+def bind_composite(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Sequence[Any]:
+    return _composite.bind(*arrays, op=op, attributes=tuple(attributes.items()))
+
+
+def _abstract_eval(*avals: Any, op: Op, attributes: Any) -> Any:
+    return op.abstract_eval(*avals, **dict(attributes))[0]
+
+
+def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, op: Op, attributes: Any) -> Any:
+    body = jax.make_jaxpr(partial(op.decomposition, **dict(attributes)))(*ctx.avals_in)
+    # Let JAX outline the body, then turn its call into the composite.
+    call = mlir.core_call_lowering(ctx, *operands, name=op.name, call_jaxpr=body)[0].owner
+    composite = stablehlo.CompositeOp(
+        [result.type for result in call.results],
+        list(call.operands),
+        name=ir.StringAttr.get(op.name),
+        decomposition=call.attributes["callee"],
+        composite_attributes=ir.DictAttr.get({key: _attribute(item) for key, item in attributes}),
+    )
+    if size_operands := len(call.operands) - len(operands):
+        composite.attributes[SIZE_OPERANDS] = _attribute(size_operands)
+    twins = {
+        size: (operand, axis)
+        for operand, aval in enumerate(ctx.avals_in)
+        for axis, size in enumerate(aval.shape)  # type: ignore[attr-defined]
+    }
+    unknown = [s for aval in ctx.avals_out for s in aval.shape if not isinstance(s, int)]
+    if unknown and all(size in twins for size in unknown):
+        composite.attributes[RESULT_SIZES] = _attribute(tuple(twins[size] for size in unknown))
+    call.erase()
+    return composite.results
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return ir.ArrayAttr.get([_attribute(item) for item in value])
+    if isinstance(value, float):
+        return ir.FloatAttr.get_f64(value)
+    return mlir.ir_attribute(value)
+
+
+_composite = Primitive("taria.composite")
+_composite.multiple_results = True
+_composite.def_abstract_eval(_abstract_eval)
+mlir.register_lowering(_composite, _lower)

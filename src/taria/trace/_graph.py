@@ -1,0 +1,122 @@
+"""The DAG: immutable nodes whose ops are JAX primitives, lax's and ours."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.core import Primitive
+from numpy.typing import ArrayLike, NDArray
+
+from taria.errors import OptimizerError, SourceLine
+from taria.runtime import TensorType
+
+INPUT = Primitive("input")
+CONSTANT = Primitive("constant")
+
+
+class Value(NamedTuple):
+    """One result of a node."""
+
+    node: "Node"
+    position: int
+
+    @property
+    def type(self) -> TensorType:
+        return self.node.types[self.position]
+
+    @property
+    def array(self) -> NDArray[Any] | None:
+        """Its contents, if it is a constant."""
+        return self.node.attributes["value"] if self.node.op is CONSTANT else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """One application of an op. A loop or a conditional has its bodies among its attributes."""
+
+    op: Primitive
+    inputs: tuple[Value, ...]
+    types: tuple[TensorType, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    source: SourceLine | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "attributes", MappingProxyType(dict(self.attributes)))
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        return tuple(Value(self, position) for position in range(len(self.types)))
+
+    @property
+    def bodies(self) -> list["Graph"]:
+        return [
+            item
+            for value in self.attributes.values()
+            for item in (value if isinstance(value, tuple) else (value,))
+            if isinstance(item, Graph)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Node {self.op.name} -> {', '.join(map(str, self.types))}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A function as a DAG. Each node comes after those that it reads."""
+
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Value, ...]
+
+    def __post_init__(self) -> None:
+        defined = {value.node for value in self.inputs}
+        for node in self.nodes:
+            if node.op is INPUT or any(value.node not in defined for value in node.inputs):
+                raise OptimizerError(f"{node} reads a value that the graph has not defined")
+            defined.add(node)
+        if any(value.node not in defined for value in self.outputs):
+            raise OptimizerError("the graph returns a value that it has not defined")
+
+    @property
+    def input_types(self) -> list[TensorType]:
+        return [value.type for value in self.inputs]
+
+    @property
+    def output_types(self) -> list[TensorType]:
+        return [value.type for value in self.outputs]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those in bodies before the node that holds them."""
+        for node in self.nodes:
+            for body in node.bodies:
+                yield from body.walk()
+            yield node
+
+    def __repr__(self) -> str:
+        from taria.trace._printing import format_graph
+
+        return format_graph(self)
+
+
+def placeholder(type: TensorType) -> Value:
+    return Node(INPUT, (), (type,)).results[0]
+
+
+def constant(value: ArrayLike, source: SourceLine | None = None) -> Value:
+    """A value known at compile time. It is copied, so the graph cannot change afterwards."""
+    array = np.array(value, order="C")
+    array.flags.writeable = False
+    return Node(CONSTANT, (), (TensorType.of(array),), {"value": array}, source).results[0]
+
+
+def map_bodies(attributes: Mapping[str, Any], kind: type, convert: Any) -> dict[str, Any]:
+    """Apply `convert` to each attribute of type `kind`, also in tuples such as `branches`."""
+
+    def visit(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(visit, value))
+        return convert(value) if isinstance(value, kind) else value
+
+    return {name: visit(value) for name, value in attributes.items()}

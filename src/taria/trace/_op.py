@@ -1,0 +1,95 @@
+"""The op decorator: one `jax.numpy` function becomes a primitive that stays one DAG node."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from taria.errors import ModelError
+
+
+class Op(Primitive):
+    """A JAX primitive whose shape, lowering, gradient and batching all come from `body`."""
+
+    multiple_results = True
+
+    def __init__(self, body: Callable[..., Any], *, leading_axes: bool = False) -> None:
+        super().__init__(f"taria.{body.__name__}")
+        functools.update_wrapper(self, body)
+        self.body = body
+        self._leading_axes = leading_axes
+        self._signature = inspect.signature(body)
+        self._attribute_names = [
+            parameter.name
+            for parameter in self._signature.parameters.values()
+            if parameter.kind is parameter.KEYWORD_ONLY
+        ]
+        self._compiled = jax.jit(body, static_argnames=self._attribute_names)
+        self.def_impl(lambda *arrays, **kw: jax.tree.leaves(self._compiled(*arrays, **kw)))
+        self.def_abstract_eval(self._abstract_eval)
+        mlir.register_lowering(self, mlir.lower_fun(self.decomposition))
+        ad.primitive_jvps[self] = self._jvp
+        batching.primitive_batchers[self] = self._batch
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call = self._signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        for name, value in call.kwargs.items():
+            if not _is_attribute(value):
+                raise ModelError(
+                    f"{self.name}: {name} must be a number, a string or a tuple of those, "
+                    f"but is a {type(value).__name__}",
+                    hint="an op takes arrays by position, and compile-time attributes by keyword",
+                )
+        arrays = [jnp.asarray(array) for array in call.args]
+        structure = jax.tree.structure(self._compiled.eval_shape(*arrays, **call.kwargs))
+        return structure.unflatten(self.bind(*arrays, **call.kwargs))
+
+    def decomposition(self, *arrays: Any, **attributes: Any) -> list[Any]:
+        """The body's results as a flat list."""
+        return jax.tree.leaves(self.body(*arrays, **attributes))
+
+    def _abstract_eval(self, *avals: Any, **attributes: Any) -> list[Any]:
+        results = jax.tree.leaves(self._compiled.eval_shape(*avals, **attributes))
+        return [jax.core.ShapedArray(result.shape, result.dtype) for result in results]
+
+    def _jvp(self, primals: Sequence[Any], tangents: Sequence[Any], **attributes: Any) -> Any:
+        body = functools.partial(self.decomposition, **attributes)
+        return jax.jvp(body, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
+
+    def _batch(self, arrays: Sequence[Any], axes: Sequence[Any], **attributes: Any) -> Any:
+        if self._leading_axes and all(axis is None for axis in axes[1:]):
+            results = self.bind(jnp.moveaxis(arrays[0], axes[0], 0), *arrays[1:], **attributes)
+        else:
+            body = functools.partial(self.decomposition, **attributes)
+            results = jax.vmap(body, in_axes=tuple(axes))(*arrays)
+        return results, [0] * len(results)
+
+
+def _is_attribute(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_attribute, value))
+    return isinstance(value, bool | int | float | str)
+
+
+@overload
+def op(body: Callable[..., Any], /) -> Op: ...
+@overload
+def op(*, leading_axes: bool) -> Callable[[Callable[..., Any]], Op]: ...
+def op(
+    body: Callable[..., Any] | None = None, /, *, leading_axes: bool = False
+) -> Op | Callable[[Callable[..., Any]], Op]:
+    """Make a function one op. It takes arrays by position and attributes as keyword-only.
+
+    Args:
+        body: What the op means, in `jax.numpy`.
+        leading_axes: The body already maps over any leading axes of its first array, so the op
+            can stay whole when `vmap` adds one more.
+    """
+    make = functools.partial(Op, leading_axes=leading_axes)
+    return make if body is None else make(body)

@@ -1,0 +1,46 @@
+"""Granularity: which of Taria's ops stay whole in the StableHLO."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from taria.errors import OptimizerError
+from taria.trace._graph import Graph, Node, Value
+from taria.trace._op import Op
+from taria.trace._rewrite import expand, rewrite
+
+
+@dataclass(frozen=True, kw_only=True)
+class Granularity:
+    """A policy for ops.
+
+    Attributes:
+        keep: Ops that become `stablehlo.composite`. All others are decomposed.
+        decompose: Ops that must be decomposed: a policy that keeps one is in conflict.
+    """
+
+    keep: Collection[Op] = ()
+    decompose: Collection[Op] = ()
+
+    def __post_init__(self) -> None:
+        for item in (*self.keep, *self.decompose):
+            if not isinstance(item, Op):
+                raise OptimizerError(f"a policy lists ops made with @taria.op, not {item!r}")
+            if item in self.keep and item in self.decompose:
+                raise OptimizerError(f"a policy cannot both keep and decompose {item.name}")
+
+
+def decompose(graph: Graph, policy: Granularity) -> Graph:
+    """Replace each op that the policy does not keep by its body."""
+
+    def is_due(node: Node) -> bool:
+        return isinstance(node.op, Op) and node.op not in policy.keep
+
+    def inline_body(node: Node) -> Sequence[Value] | None:
+        if isinstance(node.op, Op) and is_due(node):
+            return expand(node, partial(node.op.decomposition, **node.attributes))
+        return None
+
+    while any(map(is_due, graph.walk())):  # A body may call other ops.
+        graph = rewrite(graph, inline_body)
+    return graph

@@ -1,0 +1,58 @@
+"""Making a new DAG from an old one, a node at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from taria.errors import OptimizerError
+from taria.trace._capture import apply_tape, record
+from taria.trace._graph import INPUT, Graph, Node, Value, map_bodies
+
+Rule = Callable[[Node], Sequence[Value] | None]
+
+
+def rewrite(graph: Graph, rule: Rule, *, on_bodies: Callable[[Graph], Graph] | None = None) -> Graph:
+    """Offer each node to `rule`, which returns values to replace its results, or None.
+
+    A node's inputs are already rewritten when the rule sees it, and the nodes that the rule makes
+    are not offered again. The bodies of loops and branches get the same rule, or `on_bodies`.
+    """
+    on_bodies = on_bodies or partial(rewrite, rule=rule)
+    renamed = {value: value for value in graph.inputs}
+    placed: dict[Node, None] = {}
+    for old in graph.nodes:
+        node = replace(
+            old,
+            inputs=tuple(renamed[value] for value in old.inputs),
+            attributes=map_bodies(old.attributes, Graph, on_bodies),
+        )
+        results = rule(node)
+        if results is None:
+            results = node.results
+        elif (types := tuple(value.type for value in results)) != node.types:
+            raise OptimizerError(
+                f"{node.op.name} gives {list(node.types)}, but its replacement {list(types)}",
+                where=node.source,
+            )
+        _place(results, placed)
+        renamed.update(zip(old.results, results, strict=True))
+    return Graph(graph.inputs, tuple(placed), tuple(renamed[value] for value in graph.outputs))
+
+
+def expand(node: Node, function: Callable[..., Any]) -> list[Value]:
+    """A replacement for `node`, traced from an ordinary function of its inputs."""
+    tape = record(function, *(value.type for value in node.inputs))
+    return apply_tape(tape, node.inputs, node.source)
+
+
+def _place(values: Iterable[Value], placed: dict[Node, None]) -> None:
+    """Append the nodes behind `values` that the graph still lacks, each after its inputs."""
+    stack = [value.node for value in values][::-1]
+    while stack:
+        node = stack[-1]
+        missing = [v.node for v in node.inputs if v.node not in placed and v.node.op is not INPUT]
+        if missing:
+            stack.extend(reversed(missing))
+        elif stack.pop().op is not INPUT:
+            placed[node] = None
