@@ -17,6 +17,7 @@ __all__ = [
     "SourceLine",
     "TargetError",
     "TariaError",
+    "VerificationError",
 ]
 
 
@@ -85,6 +86,10 @@ class DeviceError(TariaError):
 
 class ArgumentError(TariaError):
     """A call does not match the function's signature."""
+
+
+class VerificationError(TariaError):
+    """A compiled function does not give JAX's answer."""
 
 
 def _choices_hint(given: object, choices: Iterable[str]) -> str:

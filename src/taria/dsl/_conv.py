@@ -66,7 +66,9 @@ def pack_weights(weights: Array, tile: Tile, groups: int) -> Array:
     *taps, inputs, _ = weights.shape
     runs = weights.reshape(*taps, inputs, tile.packed_groups(groups), -1)
     runs = jnp.pad(runs, [(0, 0)] * (runs.ndim - 1) + [(0, -runs.shape[-1] % tile.outputs)])
-    split = runs.reshape(*taps, inputs // tile.inputs, tile.inputs, runs.shape[-2], -1, tile.outputs)
+    split = runs.reshape(
+        *taps, inputs // tile.inputs, tile.inputs, runs.shape[-2], -1, tile.outputs
+    )
     return jnp.einsum("...sigbo->gb...soi", split)
 
 

@@ -47,7 +47,7 @@ def trace_entry(function: Callable[..., Any], examples: Sequence[Any], name: str
 
         def flat_function(*arrays: Any) -> list[Any]:
             if examples:  # These keep their own container classes.
-                arguments = jax.tree.structure(tuple(examples)).unflatten(arrays)
+                arguments = jax.tree.unflatten(jax.tree.structure(tuple(examples)), arrays)
             else:
                 remaining = iter(arrays)
                 arguments = [unflatten(tree, remaining) for tree in parameters.values()]
@@ -62,8 +62,8 @@ def trace_entry(function: Callable[..., Any], examples: Sequence[Any], name: str
         name=name,
         parameters=parameters,
         result=map_leaves(results[0], _with_named_sizes),
-        block_size=launch and launch.block_size,
-        shared_mem=launch and launch.shared_mem,
+        block_size=launch.block_size if launch else None,
+        shared_mem=launch.shared_mem if launch else None,
     )
     return Entry(signature, tape, source)
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-from jax.extend.mlir import ir
 from jax.interpreters import mlir
+from jaxlib.mlir import ir
 
 from taria.errors import CompileError, SourceLine
 from taria.export._mlir import walk

@@ -59,7 +59,9 @@ def _build_function(
 ) -> None:
     binding, size_count = ir.Type.parse("!stream.binding"), _size_count(tensors)
     outputs = len(tensors) - program.inputs
-    parameters = [binding] * program.inputs + [ir.IndexType.get()] * size_count + [binding] * outputs
+    parameters = (
+        [binding] * program.inputs + [ir.IndexType.get()] * size_count + [binding] * outputs
+    )
     function = func.FuncOp(name, (parameters, []))
     function.attributes["translation_info"] = iree_codegen.TranslationInfoAttr.get(
         iree_codegen.NoPipelineAttr.get(),
@@ -93,7 +95,9 @@ def _build_function(
 
         workgroup = stream.dispatch_workgroup_id(0)
         if limits:  # Past the device's limit on blocks, each block runs several programs.
-            shares = scf.ForOp(workgroup, _program_count(program, sizes), index_constant(limits.blocks))
+            shares = scf.ForOp(
+                workgroup, _program_count(program, sizes), index_constant(limits.blocks)
+            )
             with ir.InsertionPoint(shares.body):
                 run(shares.induction_variable)
                 scf.yield_([])

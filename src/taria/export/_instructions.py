@@ -84,7 +84,9 @@ class Lowering:
         on_floats = any(each.type and each.type.is_float for each in instruction.operands)
         match op:
             case "constant":
-                return arith.constant(result, (float if type.is_float else int)(instruction.attribute))
+                return arith.constant(
+                    result, (float if type.is_float else int)(instruction.attribute)
+                )
             case "splat":
                 return vector.broadcast(result, *operands)
             case "load" if type.lanes == 1:

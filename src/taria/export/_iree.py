@@ -1,9 +1,11 @@
 """Running iree-compile."""
 
+import inspect
 import re
 import subprocess
+import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,9 +15,10 @@ from iree.compiler.tools.binaries import find_tool
 from taria.dsl._lang import KernelChoice
 from taria.errors import CompileError, SourceLine
 from taria.export._mlir import to_text
+from taria.export._scratch import reuse_scratch_memory
 from taria.export._splice import splice_kernels
 from taria.runtime import Signature
-from taria.targets import Target
+from taria.targets import Target, VectorUnit
 from taria.trace import Op
 
 _COMMON_FLAGS = (
@@ -23,8 +26,18 @@ _COMMON_FLAGS = (
     "--iree-input-demote-f64-to-f32=false",
     "--mlir-print-op-on-diagnostic=false",
 )
+_KEEP_LOCATIONS = "--mlir-print-debuginfo"
 _DIAGNOSTIC = re.compile(r"^(?:(.*):(\d+):\d+: |.*?)(error|note): (.*)$", re.MULTILINE)
 _LONGEST_MESSAGE = 300
+
+
+# An edit of the module at one of iree-compile's `--compile-to` stages.
+_Edit = tuple[str, Callable[[ir.Module], None]]
+
+
+class _RejectedError(Exception):
+    def __init__(self, process: subprocess.CompletedProcess[bytes]) -> None:
+        self.process = process
 
 
 class Compilation:
@@ -35,21 +48,25 @@ class Compilation:
         stablehlo: str,
         signatures: Sequence[Signature],
         target: Target,
+        *,
         kernels: Mapping[Op, KernelChoice],
         flags: Sequence[str],
+        optimize: bool,
     ) -> None:
         self._target = target
         self._flags = [*_COMMON_FLAGS, *target.flags, *flags]
+        self._edits: list[_Edit] = []
+        if optimize and isinstance(target.hardware, VectorUnit):
+            self._edits.append(("stream", reuse_scratch_memory))
         with ir.Context():
             self._module = ir.Module.parse(stablehlo)
             splice_kernels(self._module, signatures, kernels, target)
-        # Without locations the output does not depend on where the source lies.
-        self.text = to_text(self._module)
 
     @property
     def key(self) -> list[str]:
         """Everything that the compiler's output depends on."""
-        return [version("iree-base-compiler"), *self._flags, self.text]
+        edits = [inspect.getsource(sys.modules[edit.__module__]) for _, edit in self._edits]
+        return [version("iree-base-compiler"), *self._flags, *edits, to_text(self._module)]
 
     def vmfb(self) -> bytes:
         return self._compile()
@@ -61,16 +78,35 @@ class Compilation:
             files = sorted(Path(directory).glob(f"*{self._target.assembly_suffix}"))
             return {file.name: file.read_text() for file in files}
 
-    def _compile(self, *extra_flags: str) -> bytes:
-        process = self._run(self.text, extra_flags)
-        if process.returncode:
-            located = self._run(to_text(self._module, locations=True), extra_flags)
-            raise self._explain(located if located.returncode else process)
-        return process.stdout
+    def _compile(self, *flags: str) -> bytes:
+        """Locations would tie the output to the source's path, so only a failure gets them."""
+        try:
+            return self._run_stages(flags, locations=False)
+        except _RejectedError as plain:
+            process = plain.process
+        try:
+            self._run_stages(flags, locations=True)
+        except _RejectedError as located:
+            process = located.process
+        raise self._explain(process)
 
-    def _run(self, text: str, extra_flags: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
-        command = [find_tool("iree-compile"), "-", *self._flags, *extra_flags]
-        return subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    def _run_stages(self, flags: Sequence[str], *, locations: bool) -> bytes:
+        text = to_text(self._module, locations=locations)
+        resume: list[str] = []
+        for stage, edit in self._edits:
+            output = self._run(text, *flags, *resume, f"--compile-to={stage}", _KEEP_LOCATIONS)
+            with ir.Context():
+                module = ir.Module.parse(output)
+                edit(module)
+            text, resume = to_text(module, locations=locations), [f"--compile-from={stage}"]
+        return self._run(text, *flags, *resume)
+
+    def _run(self, text: str, *flags: str) -> bytes:
+        command = [find_tool("iree-compile"), "-", *self._flags, *flags]
+        process = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+        if process.returncode:
+            raise _RejectedError(process)
+        return process.stdout
 
     def _explain(self, process: subprocess.CompletedProcess[bytes]) -> CompileError:
         log = process.stderr.decode(errors="replace")

@@ -60,9 +60,7 @@ def nearest_codeword(vectors: kl.Ref, codebook: kl.Ref, codes: kl.Ref, *, lanes:
         codes.reshape(rows).store(first_row, value=best_code.value, count=rows - first_row)
 
 
-def _components(
-    vectors: kl.Ref, first_row: kl.Value, lanes: int
-) -> Callable[[kl.Value], kl.Value]:
+def _components(vectors: kl.Ref, first_row: kl.Value, lanes: int) -> Callable[[kl.Value], kl.Value]:
     """A reader of one component of `lanes` consecutive vectors."""
     if lanes == 1:
         return lambda d: vectors[first_row, d]

@@ -123,7 +123,11 @@ class _Row:
                 self._store(pixel_sums, column)
 
     def _accumulate(
-        self, sums: _Sums, taps: Sequence[kl.Value], row: Sequence[kl.Value], columns: list[kl.Value]
+        self,
+        sums: _Sums,
+        taps: Sequence[kl.Value],
+        row: Sequence[kl.Value],
+        columns: list[kl.Value],
     ) -> None:
         """Add one tap's products, over all input channels. This loop is where the time goes."""
         tile = self.tile
@@ -140,7 +144,11 @@ class _Row:
                     total.value = kl.fma(value, weight, total.value)
 
     def _accumulate_at_edge(
-        self, sums: _Sums, taps: Sequence[kl.Value], row: Sequence[kl.Value], columns: list[kl.Value]
+        self,
+        sums: _Sums,
+        taps: Sequence[kl.Value],
+        row: Sequence[kl.Value],
+        columns: list[kl.Value],
     ) -> None:
         """Read the nearest real pixel in place of padding, then take back what it added.
 

@@ -8,8 +8,8 @@ from taria.targets import VectorUnit
 
 # In issue slots: a core starts two FMAs and two loads a cycle, and an FMA takes four cycles.
 _FMA_LATENCY = 8
-# Weights come from L2, at about a third of the rate of the inputs in L1.
-_WEIGHT_LOAD = 3
+# Weights stream from L2, which sustains about 21 bytes a cycle while the FMAs run.
+_WEIGHT_LANE = 3 / 8
 _SUM_LANES = 8
 # At an edge each pixel needs its own address, in a general register.
 _MOST_PIXELS = 12
@@ -24,7 +24,8 @@ def choose_tile(
         channels = outputs * groups // tile.packed_groups(groups)
         blocks = tile.packed_groups(groups) * math.ceil(channels / tile.outputs)
         fmas = tile.pixels * tile.vectors
-        loads = (fmas if tile.along == "groups" else tile.pixels) + _WEIGHT_LOAD * tile.vectors
+        weight_loads = tile.vectors * max(1, tile.lanes * _WEIGHT_LANE)
+        loads = (fmas if tile.along == "groups" else tile.pixels) + weight_loads
         step = max(fmas, loads, _FMA_LATENCY) + loads / 8  # Loads overlap, but are not free.
         finish = fmas * (_SUM_LANES if tile.along == "inputs" else 1)
         steps = taps * inputs // tile.inputs

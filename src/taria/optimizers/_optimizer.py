@@ -21,7 +21,7 @@ class Optimizer:
         tape: Passes on each function's jaxpr.
         dag: Passes on each function's DAG, with all of Taria's ops whole.
         late_dag: Passes on the DAG once the ops that no policy keeps are decomposed.
-        stablehlo: Passes on the whole MLIR module, a `jax.extend.mlir.ir.Module`.
+        stablehlo: Passes on the whole MLIR module, a `jaxlib.mlir.ir.Module`.
         policy: The ops that stay whole.
         kernels: The kernel for each op that has one. These ops stay whole too.
         flags: Further flags for iree-compile.

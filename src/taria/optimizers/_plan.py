@@ -6,7 +6,7 @@ from itertools import permutations
 from typing import Any, TypeVar
 
 from jax.extend.core import ClosedJaxpr, check_jaxpr
-from jax.extend.mlir import ir
+from jaxlib.mlir import ir
 
 from taria.errors import OptimizerError, TariaError
 from taria.optimizers._optimizer import Optimizer, Phase

@@ -3,7 +3,8 @@
 import os
 import re
 import threading
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import iree.runtime as rt
@@ -20,6 +21,7 @@ _INSTALL_HINTS = {
     "vulkan": "it needs a Vulkan driver; mesa-vulkan-drivers has one that runs without a GPU",
     "metal": "it needs macOS",
 }
+_STATUSES = (RuntimeError, ValueError, LookupError)  # What IREE's bindings raise.
 _MAPPABLE = int(rt.MemoryType.HOST_VISIBLE), int(rt.BufferUsage.MAPPING_SCOPED)
 
 # Devices stay open for the life of the process: a buffer that outlives its device segfaults.
@@ -33,13 +35,8 @@ def open_device(uri: str) -> rt.HalDevice:
         if uri not in _devices:
             # Reused buffers spare a CPU its page faults. Vulkan cannot allocate through the cache.
             allocators = ["caching"] if driver_of(uri) in CPU_DRIVERS else None
-            try:
+            with reporting(f"cannot open device {uri!r}", _INSTALL_HINTS.get(driver_of(uri))):
                 _devices[uri] = _driver(uri).create_device_by_uri(uri, allocators=allocators)
-            except (RuntimeError, ValueError, LookupError) as error:
-                raise DeviceError(
-                    f"cannot open device {uri!r}: {status_text(error)}",
-                    hint=_INSTALL_HINTS.get(driver_of(uri)),
-                ) from None
         return _devices[uri]
 
 
@@ -47,7 +44,7 @@ def device_names(driver: str) -> list[str]:
     """The devices that a driver finds. A driver that is absent finds none."""
     try:
         return [device["name"] for device in _driver(driver).query_available_devices()]
-    except (RuntimeError, ValueError, LookupError):
+    except _STATUSES:
         return []
 
 
@@ -55,25 +52,35 @@ def driver_of(uri: str) -> str:
     return uri.partition(":")[0]
 
 
-def status_text(error: Exception) -> str:
-    """The cause in an IREE status, without the C source location in front of it."""
-    return re.sub(r"^.*?\b[A-Z_]{5,}; ", "", str(error).splitlines()[0]).rstrip(":; ")
+@contextmanager
+def reporting(failure: str, hint: str | None = None) -> Iterator[None]:
+    """Report an IREE status by its cause, without the C source location in front of it."""
+    try:
+        yield
+    except _STATUSES as error:
+        cause = re.sub(r"^.*?\b[A-Z_]{5,}; ", "", str(error).partition("\n")[0])
+        raise DeviceError(f"{failure}: {cause.rstrip(':; ')}", hint=hint) from error
+
+
+def default_device(driver: str) -> str:
+    """On one thread, run in the caller's: there is no hand-over, and scratch memory is reused."""
+    return "local-sync" if driver == "local-task" and _thread_cap() == 1 else driver
 
 
 def _driver(uri: str) -> rt.HalDriver:
-    if driver_of(uri) == "local-task":
-        _cap_threads()
+    if driver_of(uri) == "local-task" and (count := _thread_cap()):
+        # IREE reads this flag once, when the driver is created.
+        rt.flags.parse_flags(f"--task_topology_group_count={count}")
     return rt.get_driver(driver_of(uri))
 
 
-@cache
-def _cap_threads() -> None:
-    """IREE reads this flag once, when the driver is created."""
-    if threads := os.environ.get("TARIA_THREADS"):
-        if not threads.isdecimal() or int(threads) < 1:
-            raise DeviceError(f"TARIA_THREADS must be a positive whole number, not {threads!r}")
-        count = min(int(threads), os.cpu_count() or 1)
-        rt.flags.parse_flags(f"--task_topology_group_count={count}")
+def _thread_cap() -> int | None:
+    threads = os.environ.get("TARIA_THREADS")
+    if not threads:
+        return None
+    if not threads.isdecimal() or int(threads) < 1:
+        raise DeviceError(f"TARIA_THREADS must be a positive whole number, not {threads!r}")
+    return min(int(threads), os.cpu_count() or 1)
 
 
 def to_device(device: rt.HalDevice, array: NDArray[Any]) -> rt.HalBufferView:

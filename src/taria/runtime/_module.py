@@ -1,7 +1,7 @@
 """A compiled module and its functions."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from taria._files import PathLike, read_bytes, write_atomically
 from taria.errors import ArgumentError, DeviceError, _choices_hint
 from taria.runtime import _container, _device, _nest
-from taria.runtime._signature import Signature, check_call
+from taria.runtime._signature import Signature, check_call, check_flat_call
 from taria.targets._host import host_archs
 
 
@@ -86,7 +86,7 @@ class Module:
     def _choose_device(self, device: str | None) -> str:
         own = self._manifest.driver
         if device is None or device == self.target:
-            return own
+            return _device.default_device(own)
         drivers = _device.CPU_DRIVERS if own in _device.CPU_DRIVERS else (own,)
         if _device.driver_of(device) not in drivers:
             raise DeviceError(
@@ -95,17 +95,19 @@ class Module:
             )
         return device
 
-    def _invoke(self, signature: Signature, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    def _open(self) -> "_Session":
         with self._lock:
-            try:
-                if self._session is None:
-                    self._check_processor()
-                    self._session = _Session(self._data, _device.open_device(self._device))
-                return self._session.invoke(signature, arrays)
-            except (RuntimeError, ValueError, LookupError) as error:
-                raise DeviceError(
-                    f"{signature.name} failed on {self._device}: {_device.status_text(error)}"
-                ) from error
+            if self._session is None:
+                self._check_processor()
+                device = _device.open_device(self._device)
+                with _device.reporting(f"{self._device} cannot load the module"):
+                    self._session = _Session(self._data, device)
+            return self._session
+
+    def _invoke(self, signature: Signature, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        session = self._open()
+        with self._lock, _device.reporting(f"{signature.name} failed on {self._device}"):
+            return session.invoke(signature, arrays)
 
     def _check_processor(self) -> None:
         """IREE does not, and the process would die of an illegal instruction."""
@@ -126,6 +128,10 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         results = self._module._invoke(self.signature, check_call(self.signature, args, kwargs))
         return _nest.unflatten(self.signature.result, iter(results))
+
+    def _call_flat(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        """Call with one array for each of `signature.inputs`, and get one for each output."""
+        return self._module._invoke(self.signature, check_flat_call(self.signature, arrays))
 
     def __repr__(self) -> str:
         return f"<taria.Function {self.signature}>"

@@ -4,7 +4,7 @@ IREE checks little: it takes i8 for u8, for one. So every argument is checked he
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -75,6 +75,18 @@ def check_call(
         for (name, tree), arg in zip(signature.parameters.items(), args, strict=True)
         for label, expected, value in _nest.flatten(tree, arg, f"{signature.name}: {name}")
     ]
+
+
+def check_flat_call(signature: Signature, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    """`check_call`, given one array for each of `signature.inputs`."""
+    if len(arrays) != len(signature.inputs):
+        raise ArgumentError(
+            f"{signature.name} takes {len(signature.inputs)} input(s), but got {len(arrays)}",
+            hint=f"its signature is {signature}",
+        )
+    remaining = iter(arrays)
+    args = tuple(_nest.unflatten(tree, remaining) for tree in signature.parameters.values())
+    return check_call(signature, args, {})
 
 
 def _bind(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, primitives
 
@@ -44,7 +45,9 @@ def from_tape(tape: ClosedJaxpr) -> Graph:
     return _Builder(None, keep_lines=True).graph(tape)
 
 
-def apply_tape(tape: ClosedJaxpr, inputs: Sequence[Value], source: SourceLine | None) -> list[Value]:
+def apply_tape(
+    tape: ClosedJaxpr, inputs: Sequence[Value], source: SourceLine | None
+) -> list[Value]:
     """The results of a tape on values of another graph, with each new node at `source`."""
     return _Builder(source, keep_lines=False).inline(tape, inputs, [])
 
@@ -99,10 +102,10 @@ class _Builder:
         return nodes[-1].results
 
     def _constant(self, value: Any, aval: Any, nodes: list[Node]) -> Value:
-        if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(aval.dtype, jax.dtypes.prng_key):
             with jax.ensure_compile_time_eval():
                 bits, generator = np.asarray(jax.random.key_data(value)), jax.random.key_impl(value)
-            tape = record(lambda: jax.random.wrap_key_data(bits, impl=generator))
+            tape = record(lambda: jax.random.wrap_key_data(jnp.asarray(bits), impl=generator))
             return self.inline(tape, [], nodes)[0]
         result = constant(np.asarray(value, aval.dtype))
         nodes.append(result.node)

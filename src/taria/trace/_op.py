@@ -48,7 +48,7 @@ class Op(Primitive):
                 )
         arrays = [jnp.asarray(array) for array in call.args]
         structure = jax.tree.structure(self._compiled.eval_shape(*arrays, **call.kwargs))
-        return structure.unflatten(self.bind(*arrays, **call.kwargs))
+        return jax.tree.unflatten(structure, self.bind(*arrays, **call.kwargs))
 
     def decomposition(self, *arrays: Any, **attributes: Any) -> list[Any]:
         """The body's results as a flat list."""

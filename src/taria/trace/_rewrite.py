@@ -12,7 +12,9 @@ from taria.trace._graph import INPUT, Graph, Node, Value, map_bodies
 Rule = Callable[[Node], Sequence[Value] | None]
 
 
-def rewrite(graph: Graph, rule: Rule, *, on_bodies: Callable[[Graph], Graph] | None = None) -> Graph:
+def rewrite(
+    graph: Graph, rule: Rule, *, on_bodies: Callable[[Graph], Graph] | None = None
+) -> Graph:
     """Offer each node to `rule`, which returns values to replace its results, or None.
 
     A node's inputs are already rewritten when the rule sees it, and the nodes that the rule makes

@@ -24,7 +24,9 @@ def _is_user_file(file: str) -> bool:
     path = Path(file)
     if path.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in path.parts:
         return False
-    roots = (Path(spec.origin).parent for spec in map(find_spec, _LIBRARIES) if spec and spec.origin)
+    roots = (
+        Path(spec.origin).parent for spec in map(find_spec, _LIBRARIES) if spec and spec.origin
+    )
     return not any(map(path.is_relative_to, roots))
 
 

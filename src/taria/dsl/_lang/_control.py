@@ -18,7 +18,7 @@ def programs(*grid: Operand) -> list[Value]:
     program = recorder().program
     if program.grid is not None or len(recorder().open_blocks) > 1:
         raise KernelError("a kernel calls programs() once, outside any loop or branch")
-    program.grid = full(index, math.prod(grid)).instruction  # type: ignore[type-var]
+    program.grid = full(index, math.prod(grid)).instruction
     rest = Value(emit("program_id", type=index))
     coordinates = []
     for size in reversed(grid[1:]):

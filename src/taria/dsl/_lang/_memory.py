@@ -28,7 +28,7 @@ class Ref:
 
     def reshape(self, *shape: Operand) -> "Ref":
         """The same memory under another shape."""
-        sizes = self.size, math.prod(shape)  # type: ignore[type-var]
+        sizes = self.size, math.prod(shape)
         if all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]:
             raise KernelError(f"cannot reshape {self.shape} to {shape}")
         return Ref(self._buffer, shape, writable=self._writable)
@@ -42,7 +42,11 @@ class Ref:
         if not self._writable:
             raise KernelError("a kernel cannot write to its inputs")
         lanes = value.type.lanes if isinstance(value, Value) else 1
-        operands = [self._buffer, self._offset(position), full(self.type * lanes, value).instruction]
+        operands = [
+            self._buffer,
+            self._offset(position),
+            full(self.type * lanes, value).instruction,
+        ]
         if count is not None:
             operands.append(full(index, count).instruction)
         emit("store", *operands)

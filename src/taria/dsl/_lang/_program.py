@@ -108,7 +108,11 @@ def recorder() -> Recorder:
 
 
 def emit(
-    op: str, *operands: Instruction, type: Type | None = None, attribute: Any = None, blocks: int = 0
+    op: str,
+    *operands: Instruction,
+    type: Type | None = None,
+    attribute: Any = None,
+    blocks: int = 0,
 ) -> Instruction:
     instruction = Instruction(op, operands, type, attribute, tuple([] for _ in range(blocks)))
     return recorder().add(instruction)

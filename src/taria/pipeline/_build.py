@@ -1,4 +1,4 @@
-"""The one place that joins tracing, optimizing, emitting and compiling."""
+"""A model on its way to one target, stage by stage."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from typing import Any
 
 from taria._files import PathLike
 from taria._version import __version__
+from taria.dsl import f64
 from taria.dsl._entry import Entry, trace_entry
 from taria.dsl._model_file import open_model
 from taria.errors import ModelError, TargetError
@@ -20,62 +21,15 @@ from taria.optimizers._plan import Plan, run_pass
 from taria.runtime import Module
 from taria.runtime._cache import cached_module
 from taria.runtime._container import Manifest, seal
-from taria.targets import Target, get_target
+from taria.targets import GpuLimits, Target
 from taria.trace import Graph, decompose, from_tape
 from taria.trace._precision import precision_of
 from taria.trace._printing import format_graph
 
-__all__ = ["compile", "lower"]
-
-_Model = Callable[..., Any] | PathLike
+Model = Callable[..., Any] | PathLike
 
 
-def compile(
-    model: _Model,
-    *examples: Any,
-    target: str = "cpu",
-    arch: str | None = None,
-    optimize: bool = True,
-    registry: Registry = default_registry,
-) -> Module:
-    """Compile a model, or fetch it from the cache. No device is needed until the first call.
-
-    Args:
-        model: A JAX function, a Flax NNX module, or the path of a model file.
-        examples: Arguments whose types to compile for, where there are no annotations.
-        target: "cpu", "cuda", "rocm", "vulkan" or "metal".
-        arch: An architecture of the target. For "cpu" the default is this machine's.
-        optimize: If false, drop the passes and kernels that exist only for speed.
-        registry: Where the target's optimizers come from.
-    """
-    resolved = _in_process_target(target, arch)
-    return _Build(_trace(model, examples), resolved, optimize, registry).module()
-
-
-def lower(
-    model: _Model,
-    *examples: Any,
-    target: str | None = None,
-    arch: str | None = None,
-    optimize: bool = True,
-    registry: Registry = default_registry,
-) -> str:
-    """The portable StableHLO of a model, as text. The arguments are those of `compile`.
-
-    With a target, its passes have run and the ops that it keeps whole are composites.
-    A function becomes `@main`, as XLA expects; those of a model file keep their names.
-    """
-    if target is None and arch is not None:
-        raise TargetError(f"the architecture {arch!r} needs a target")
-    resolved = None if target is None else _in_process_target(target, arch)
-    return _Build(_trace(model, examples, name="main"), resolved, optimize, registry).stablehlo()
-
-
-def _in_process_target(name: str, arch: str | None) -> Target:
-    return get_target(name, "host" if name == "cpu" and arch is None else arch)
-
-
-def _trace(model: _Model, examples: Sequence[Any] = (), name: str | None = None) -> list[Entry]:
+def trace_model(model: Model, examples: Sequence[Any] = (), name: str | None = None) -> list[Entry]:
     if isinstance(model, str | os.PathLike):
         if examples:
             raise ModelError("a model file takes no examples: its annotations give the types")
@@ -89,7 +43,7 @@ def _trace(model: _Model, examples: Sequence[Any] = (), name: str | None = None)
     return [trace_entry(model, examples, name or (own_name if own_name.isidentifier() else "main"))]
 
 
-class _Build:
+class Build:
     """Traced entry points on their way to one target. Each stage can be looked at."""
 
     def __init__(
@@ -101,7 +55,9 @@ class _Build:
     ) -> None:
         self.entries = entries
         self._target = target
-        self._core_passes = CORE_PASSES if optimize else ()
+        self._optimizing = optimize
+        for entry in entries:
+            _check_launch(entry, target)
         optimizers = registry.optimizers(target) if target else []
         self._plan = Plan([each for each in optimizers if optimize or not each.speed_only])
 
@@ -141,13 +97,43 @@ class _Build:
             return self._simplify(graph)
 
     def _simplify(self, graph: Graph) -> Graph:
-        for transform in self._core_passes:
+        for transform in CORE_PASSES if self._optimizing else ():
             graph = run_pass(transform, graph)
         return graph
 
     @cached_property
     def _compilation(self) -> Compilation:
         assert self._target is not None
-        signatures = [entry.signature for entry in self.entries]
-        stablehlo = self.stablehlo(locations=True)
-        return Compilation(stablehlo, signatures, self._target, self._plan.kernels, self._plan.flags)
+        if not self._target.has_f64:
+            for graph in self._graphs.values():
+                _refuse_f64(graph, self._target)
+        return Compilation(
+            self.stablehlo(locations=True),
+            [entry.signature for entry in self.entries],
+            self._target,
+            kernels=self._plan.kernels,
+            flags=self._plan.flags,
+            optimize=self._optimizing,
+        )
+
+
+def _check_launch(entry: Entry, target: Target | None) -> None:
+    if target is None or not isinstance(target.hardware, GpuLimits):
+        return
+    for setting in ("block_size", "shared_mem"):
+        asked, limit = getattr(entry.signature, setting), getattr(target.hardware, setting)
+        if asked is not None and asked > limit:
+            raise TargetError(
+                f"{setting} is {asked}, but {target.name} ({target.arch}) allows {limit}",
+                where=entry.source,
+            )
+
+
+def _refuse_f64(graph: Graph, target: Target) -> None:
+    for node in graph.walk():
+        if any(value.type.dtype == f64 for value in node.inputs):
+            raise TargetError(
+                f"{target.name} cannot compute in f64",
+                where=node.source,
+                hint="use f32, or the cpu, cuda or rocm target",
+            )

@@ -1,0 +1,3 @@
+from taria.cli import main
+
+main()

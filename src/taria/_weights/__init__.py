@@ -1,0 +1,53 @@
+"""Weights in safetensors files: those that ship in this directory, and a user's own."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from importlib.resources import files
+from pathlib import Path
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from taria._files import PathLike, read_bytes, write_atomically
+from taria.errors import FileError
+
+Weights = dict[str, NDArray[Any]]
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def read_weights(path: PathLike) -> Weights:
+    try:
+        return safetensors.numpy.load(read_bytes(path))
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise FileError(f"{path} is not a readable safetensors file: {error}") from None
+
+
+def write_weights(path: PathLike, weights: Weights) -> None:
+    write_atomically({Path(path): safetensors.numpy.save(weights)})
+
+
+@cache
+def shipped_weights(name: str) -> Weights:
+    # NumPy arrays, never JAX's: the first call may come while a function is being traced.
+    return safetensors.numpy.load((files(__name__) / f"{name}.safetensors").read_bytes())
+
+
+class defaults_to_shipped(Generic[_P, _R]):
+    """A method that, when called on the class, is called on `cls.shipped()`."""
+
+    def __init__(self, method: Callable[Concatenate[Any, _P], _R]) -> None:
+        self._method = method
+
+    def __get__(self, instance: Any, owner: Any) -> Callable[_P, _R]:
+        if instance is not None:
+            return MethodType(self._method, instance)
+
+        @wraps(self._method)
+        def on_class(cls: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+            return self._method(cls.shipped(), *args, **kwargs)
+
+        return MethodType(on_class, owner)

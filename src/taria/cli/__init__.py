@@ -1,0 +1,5 @@
+"""The `taria` command."""
+
+from taria.cli._app import main
+
+__all__ = ["main"]

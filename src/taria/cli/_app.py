@@ -1,0 +1,41 @@
+"""The commands, joined, and the one place where an error becomes a message."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from taria._version import __version__
+from taria.cli._describe import inspect, targets
+from taria.cli._export import export
+from taria.cli._run import run
+from taria.errors import TariaError
+
+_app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for _command in (export, run, inspect, targets):
+    _app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"taria {__version__}")
+        raise typer.Exit
+
+
+@_app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile learned compression models for CPUs and GPUs, and run them."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, then exit with its status."""
+    try:
+        _app(arguments, prog_name="taria")
+    except TariaError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

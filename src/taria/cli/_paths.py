@@ -1,0 +1,41 @@
+"""The files that commands read and write."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria._files import check_writable, read_bytes
+from taria.errors import FileError
+from taria.runtime._types import DTYPES
+
+
+def check_outputs(outputs: Sequence[Path], *, inputs: Sequence[Path]) -> None:
+    """Refuse, before any work, outputs that cannot be written or that would destroy something."""
+    for position, output in enumerate(outputs):
+        check_writable(output)
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise FileError(f"{output} is an input, and the output would replace it")
+        if any(output.resolve() == earlier.resolve() for earlier in outputs[:position]):
+            raise FileError(f"{output} is named for two outputs")
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    data = read_bytes(path)
+    if not data.startswith(np.lib.format.MAGIC_PREFIX):
+        raise FileError(f"{path} is not a .npy file", hint="write it with numpy.save")
+    try:
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except Exception as error:  # NumPy's header parser lets several kinds through.
+        raise FileError(f"cannot read {path}: {error}") from None
+    # The format has no name for bfloat16: numpy.save writes it as two opaque bytes.
+    return array.view(DTYPES["bf16"]) if array.dtype == np.dtype("V2") else array
+
+
+def array_bytes(array: NDArray[Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()

@@ -1,0 +1,51 @@
+"""Keeping a CPU module's scratch memory between calls.
+
+IREE's threaded CPU device takes each large queue-ordered allocation fresh from the system, so a
+call pays a page fault for every 4 KiB of its intermediates: a fifth of a convolutional model's
+time. A plain allocation goes through the device's allocator instead, which the runtime caches.
+"""
+
+from iree.compiler import ir
+from iree.compiler.dialects import stream
+
+_LARGE = 1 << 20
+
+
+def reuse_scratch_memory(module: ir.Module) -> None:
+    """Edit a module at IREE's `stream` stage. Allocations in loops and branches stay queued."""
+    for function in module.body.operations:
+        if function.operation.name == "util.func":
+            for operation in list(function.regions[0].blocks[0]):
+                if isinstance(operation, stream.ResourceAllocaOp) and _is_large_scratch(operation):
+                    _allocate_directly(operation)
+
+
+def _is_large_scratch(alloca: stream.ResourceAllocaOp) -> bool:
+    # A size that varies would fill the cache with buffers that never fit again.
+    size = alloca.storage_size.owner
+    return (
+        "transient" in str(alloca.results[0].type)
+        and getattr(size, "name", None) == "arith.constant"
+        and size.attributes["value"].value >= _LARGE
+    )
+
+
+def _allocate_directly(alloca: stream.ResourceAllocaOp) -> None:
+    queued = alloca.results[0]
+    for use in list(queued.uses):
+        if isinstance(use.owner, stream.ResourceDeallocaOp):
+            _erase_keeping_order(use.owner)
+    with alloca.location, ir.InsertionPoint(alloca):
+        direct = stream.ResourceAllocOp(
+            queued.type, alloca.storage_size, uninitialized=True, affinity=alloca.affinity
+        )
+    queued.replace_all_uses_with(direct.result)
+    _erase_keeping_order(alloca)
+
+
+def _erase_keeping_order(operation: ir.OpView) -> None:
+    """Whoever waited for this operation now waits for what it waited for."""
+    done = operation.result_timepoint
+    with operation.location, ir.InsertionPoint(operation):
+        done.replace_all_uses_with(operation.await_timepoint or stream.timepoint_immediate())
+    operation.erase()

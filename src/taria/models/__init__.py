@@ -1,0 +1,5 @@
+"""Model families."""
+
+from taria.models._neural_encoder import NeuralEncoder
+
+__all__ = ["NeuralEncoder"]
