@@ -66,7 +66,8 @@ class Compilation:
     def key(self) -> list[str]:
         """Everything that the compiler's output depends on."""
         edits = [inspect.getsource(sys.modules[edit.__module__]) for _, edit in self._edits]
-        return [version("iree-base-compiler"), *self._flags, *edits, to_text(self._module)]
+        flags = [*self._flags, *self._target.fallback_flags]
+        return [version("iree-base-compiler"), *flags, *edits, to_text(self._module)]
 
     def vmfb(self) -> bytes:
         return self._compile()
@@ -80,12 +81,13 @@ class Compilation:
 
     def _compile(self, *flags: str) -> bytes:
         """Locations would tie the output to the source's path, so only a failure gets them."""
+        for attempt in dict.fromkeys([flags, (*flags, *self._target.fallback_flags)]):
+            try:
+                return self._run_stages(attempt, locations=False)
+            except _RejectedError as plain:
+                process = plain.process
         try:
-            return self._run_stages(flags, locations=False)
-        except _RejectedError as plain:
-            process = plain.process
-        try:
-            self._run_stages(flags, locations=True)
+            self._run_stages(attempt, locations=True)
         except _RejectedError as located:
             process = located.process
         raise self._explain(process)

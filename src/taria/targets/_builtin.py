@@ -54,6 +54,8 @@ def _rocm(arch: str) -> Target:
         hardware=GpuLimits(block_size=1024, shared_mem=64 * 1024, blocks=2**21),
         driver="hip",
         flags=("--iree-hal-target-device=hip", f"--iree-rocm-target={arch}"),
+        # IREE's tiles for the matrix cores can overflow shared memory in a convolution.
+        fallback_flags=("--iree-codegen-llvmgpu-use-igemm=false",),
         assembly_suffix=".rocmasm",
     )
 

@@ -30,6 +30,7 @@ class Target:
         hardware: The facts that kernels are shaped by.
         driver: The IREE runtime driver that runs its modules.
         flags: The iree-compile flags that select it.
+        fallback_flags: Further flags for a second attempt, if iree-compile rejects a model.
         assembly_suffix: The ending of its readable device code among iree-compile's dumps.
         has_f64: Whether it computes in float64.
     """
@@ -39,5 +40,6 @@ class Target:
     hardware: VectorUnit | GpuLimits
     driver: str
     flags: tuple[str, ...]
+    fallback_flags: tuple[str, ...] = ()
     assembly_suffix: str
     has_f64: bool = True

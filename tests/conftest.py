@@ -1,0 +1,54 @@
+import os
+import tempfile
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from support import FIELDS, require, require_vulkan
+
+from taria.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache():
+    with tempfile.TemporaryDirectory() as directory, pytest.MonkeyPatch.context() as patch:
+        patch.setitem(os.environ, "TARIA_CACHE_DIR", directory)
+        yield
+
+
+@pytest.fixture(params=["cpu", "vulkan"])
+def runnable(request):
+    """Each target that the tests execute."""
+    if request.param == "vulkan":
+        require_vulkan()
+    return request.param
+
+
+@pytest.fixture
+def fields():
+    require("data", FIELDS.is_dir(), f"there is no {FIELDS}")
+    return {path.stem: np.load(path) for path in sorted(FIELDS.rglob("*.npy"))}
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Run a command in an empty directory. Any exception but an exit fails the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main([str(argument) for argument in arguments])
+        return Outcome(exit.value.code, *capfd.readouterr())
+
+    return run

@@ -1,0 +1,83 @@
+import inspect
+import os
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from jax.extend.backend import get_backend
+from jaxlib import xla_client
+
+from taria.dsl._entry import trace_entry
+from taria.optimizers import default_registry
+from taria.pipeline._build import Build
+from taria.runtime._device import device_names
+from taria.targets import get_target
+
+ROOT = Path(__file__).parents[1]
+FIELDS = ROOT.parent / "shared" / "data" / "fields"
+SEMANTIC_CHUNK = ROOT / "models" / "semantic_chunk.taria"
+TARGETS = ["cpu", "cuda", "rocm", "vulkan", "metal"]
+
+
+def require(name, available, reason):
+    """Skip without something optional, or fail if TARIA_TEST_REQUIRE names it."""
+    if available:
+        return
+    if name in os.environ.get("TARIA_TEST_REQUIRE", "").split():
+        pytest.fail(f"{name} is required, but {reason}")
+    pytest.skip(reason)
+
+
+def require_vulkan():
+    require("vulkan", device_names("vulkan"), "no Vulkan driver is installed")
+
+
+def require_tool(name):
+    require(name, shutil.which(name), f"{name} is not on the PATH")
+
+
+def floats(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def ints(low, high, *shape, dtype=np.int32, seed=0):
+    return np.random.default_rng([seed, *shape]).integers(low, high, shape).astype(dtype)
+
+
+def line_of(marker):
+    """The number of the line in the calling test that ends with `# marker`."""
+    lines, first = inspect.getsourcelines(inspect.currentframe().f_back)
+    return first + next(n for n, text in enumerate(lines) if text.endswith(f"# {marker}\n"))
+
+
+def op_names(graph):
+    return [node.op.name for node in graph.walk() if node.op.name != "constant"]
+
+
+def build(cases, target, *, arch=None, optimize=True, registry=default_registry):
+    """One build of several `name: (function, *examples)`, which is quicker than one each."""
+    entries = [trace_entry(case[0], case[1:], name) for name, case in cases.items()]
+    arch = arch or ("host" if target == "cpu" else None)
+    return Build(entries, get_target(target, arch), optimize, registry)
+
+
+def assert_matches_jax(module, cases, tolerance=1e-4):
+    for name, (function, *examples) in cases.items():
+        actual, expected = module[name](*examples), jax.jit(function)(*examples)
+        for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+            assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
+            if got.dtype.kind in "biu":
+                np.testing.assert_array_equal(got, wanted, err_msg=name)
+            else:
+                got, wanted = got.astype(np.complex128), np.asarray(wanted).astype(np.complex128)
+                np.testing.assert_allclose(got, wanted, tolerance, tolerance, err_msg=name)
+
+
+def run_on_xla(stablehlo, *arrays):
+    backend = get_backend("cpu")
+    executable = backend.compile_and_load(
+        stablehlo, backend.local_devices()[:1], xla_client.CompileOptions()
+    )
+    return [np.asarray(x) for x in executable.execute([jax.device_put(a) for a in arrays])]
