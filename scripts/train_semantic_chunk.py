@@ -111,14 +111,14 @@ def expected_error(
 def train(
     model: nnx.List, patches: np.ndarray, weights: np.ndarray, steps: int, rng: np.random.Generator
 ) -> None:
-    rate = optax.warmup_cosine_decay_schedule(0, 3e-4, steps // 20, steps)
+    rate = optax.warmup_cosine_decay_schedule(0, 1e-4, steps // 20, steps)
     optimizer = nnx.Optimizer(model, optax.adam(rate), wrt=nnx.Param)
 
     @nnx.jit
     def step(model: nnx.List, optimizer: nnx.Optimizer, *batch: jax.Array) -> None:
         optimizer.update(model, nnx.grad(expected_error)(model, *batch))
 
-    for temperature in track(np.geomspace(0.15, 0.005, steps, dtype=np.float32), "training"):
+    for temperature in track(np.geomspace(0.02, 0.004, steps, dtype=np.float32), "training"):
         chosen = rng.integers(len(patches), size=BATCH)
         step(model, optimizer, patches[chosen], weights[chosen], temperature)
 
