@@ -1,6 +1,9 @@
 import inspect
 import os
 import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import jax
@@ -12,8 +15,8 @@ from jaxlib import xla_client
 from taria.dsl._entry import trace_entry
 from taria.optimizers import default_registry
 from taria.pipeline._build import Build
-from taria.runtime._device import device_names
 from taria.targets import get_target
+from taria.targets._detect import device_names
 
 ROOT = Path(__file__).parents[1]
 FIELDS = ROOT.parent / "shared" / "data" / "fields"
@@ -81,3 +84,13 @@ def run_on_xla(stablehlo, *arrays):
         stablehlo, backend.local_devices()[:1], xla_client.CompileOptions()
     )
     return [np.asarray(x) for x in executable.execute([jax.device_put(a) for a in arrays])]
+
+
+def filecheck(text, checks):
+    """Match text against CHECK lines, as LLVM's FileCheck does."""
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory) / "checks"
+        path.write_text(checks)
+        command = [sys.executable, "-m", "filecheck", path]
+        process = subprocess.run(command, input=text, text=True, capture_output=True)
+    assert process.returncode == 0, process.stdout + process.stderr

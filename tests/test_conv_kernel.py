@@ -8,7 +8,7 @@ from support import assert_matches_jax, build, floats, require
 
 import taria
 from taria import Tensor, bf16, f32
-from taria.targets._host import host_archs
+from taria._host import host_archs
 
 CHANNELS_LAST = {
     1: ("NWC", "WIO", "NWC"),

@@ -57,7 +57,7 @@ __all__ = [
     "u64",
 ]
 
-_PACKAGES = ("dsl", "models", "optimizers", "quant", "runtime", "targets", "trace")
+_PACKAGES = ("dsl", "models", "nn", "optimizers", "quant", "runtime", "targets", "trace")
 _HOMES = {
     "Module": "runtime",
     "load": "runtime",

@@ -17,6 +17,13 @@ def read_bytes(path: PathLike) -> bytes:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
 
 
+def make_directory(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the directory {path}: {error.strerror}") from None
+
+
 def check_writable(path: Path) -> None:
     """Fail before long work is done for an output that has nowhere to go."""
     try:

@@ -17,6 +17,7 @@ __all__ = [
     "SourceLine",
     "TargetError",
     "TariaError",
+    "UnsupportedError",
     "VerificationError",
 ]
 
@@ -65,7 +66,7 @@ class KernelError(TariaError):
 
 
 class TargetError(TariaError):
-    """A target is unknown, or cannot do what the model asks of it."""
+    """A target is unknown or badly described, or a model exceeds its limits."""
 
 
 class OptimizerError(TariaError):
@@ -74,6 +75,10 @@ class OptimizerError(TariaError):
 
 class CompileError(TariaError):
     """An op cannot be lowered to StableHLO or to device code."""
+
+
+class UnsupportedError(CompileError):
+    """A model is refused, because the target has no correct way to compute one of its ops."""
 
 
 class ModuleError(TariaError):

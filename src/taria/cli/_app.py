@@ -7,13 +7,14 @@ from typing import Annotated
 import typer
 
 from taria._version import __version__
+from taria.cli._conformance import conformance
 from taria.cli._describe import inspect, targets
 from taria.cli._export import export
 from taria.cli._run import run
 from taria.errors import TariaError
 
 _app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (export, run, inspect, targets):
+for _command in (export, run, inspect, targets, conformance):
     _app.command()(_command)
 
 

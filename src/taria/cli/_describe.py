@@ -10,16 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from taria.runtime import load
-from taria.runtime._device import device_names
 from taria.targets import VectorUnit, get_target, target_names
 from taria.targets._catalog import arch_names
+from taria.targets._detect import device_names
 
 
 def inspect(
     file: Annotated[Path, typer.Argument(help="A .vmfb from `taria export`.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Check a compiled module, and show its target and functions."""
+    """Check a compiled module, and show its target, functions and dispatches."""
     module = load(file)
     size = len(bytes(module))
     if as_json:
@@ -35,16 +35,20 @@ def inspect(
             print(f"  block size     {signature.block_size}")
         if signature.shared_mem is not None:
             print(f"  shared memory  {signature.shared_mem} bytes")
+        for dispatch in module[signature.name].dispatches:
+            launch = f": block size {dispatch.block_size}, {dispatch.shared_mem} bytes shared"
+            print(f"  dispatch {dispatch.name}{launch if dispatch.block_size else ''}")
 
 
 def targets() -> None:
     """List the targets, and the devices here that can run them."""
-    table = Table("Target", "Architectures (default first)", "Device here", box=None)
+    table = Table("Target", "Aliases", "Architectures (default first)", "Device here", box=None)
     for name in target_names():
         target = get_target(name)
         if isinstance(target.hardware, VectorUnit):
             devices = [f"this CPU ({get_target('cpu', 'host').arch})"]
         else:
             devices = device_names(target.driver) or ["none: compiles only"]
-        table.add_row(*map(Text, (name, ", ".join(arch_names(name)), "\n".join(devices))))
+        cells = (name, ", ".join(target.aliases), ", ".join(arch_names(name)), "\n".join(devices))
+        table.add_row(*map(Text, cells))
     Console().print(table)

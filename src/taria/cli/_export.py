@@ -1,48 +1,50 @@
 """`taria export`."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from enum import StrEnum
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from numpy.typing import NDArray
 
-from taria._files import write_atomically
-from taria.cli._paths import check_outputs, read_array
-from taria.errors import ArgumentError, DeviceError, FileError
-from taria.runtime._signature import Signature, check_flat_call
-from taria.targets import get_target
+from taria._files import make_directory, write_atomically
+from taria.cli._paths import check_outputs
+from taria.cli._stages import Stage, pass_dumper, stage_text
+from taria.cli._targets import ArchOption, TargetsOption, resolve_targets
+from taria.errors import ArgumentError, FileError, _choices_hint
+from taria.targets import Target
 
 if TYPE_CHECKING:
+    from taria.dsl._entry import Entry
     from taria.pipeline._build import Build
-
-
-class Stage(StrEnum):
-    DAG = "dag"
-    STABLEHLO = "stablehlo"
-    ASM = "asm"
 
 
 def export(
     model: Annotated[Path, typer.Argument(help="A .taria or .py model file.")],
-    target: Annotated[
-        str, typer.Option("--target", "-t", help="cpu, cuda, rocm, vulkan or metal.")
-    ] = "cpu",
-    arch: Annotated[
-        str | None, typer.Option(help="An architecture from `taria targets`, or host for cpu.")
-    ] = None,
+    target: TargetsOption = None,
+    arch: ArchOption = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="Default: MODEL's name with .vmfb, in this directory."),
     ] = None,
-    emit: Annotated[
-        Stage | None, typer.Option(help="Print this stage, or write it to -o, and no module.")
+    functions: Annotated[
+        list[str] | None, typer.Option("--function", "-f", help="Export only this entry point.")
     ] = None,
+    dtype: Annotated[str | None, typer.Option(help="Convert an f32 model to bf16 or f16.")] = None,
     optimize: Annotated[
         bool, typer.Option(help="Use the passes and kernels that exist only for speed.")
     ] = True,
+    flags: Annotated[
+        list[str] | None, typer.Option("--flag", help="A further flag for iree-compile.")
+    ] = None,
+    emit: Annotated[
+        Stage | None, typer.Option(help="Print this stage, or write it to -o, and no module.")
+    ] = None,
+    dump_passes: Annotated[
+        Path | None, typer.Option(help="Write the graph after each pass into this directory.")
+    ] = None,
     verify: Annotated[
         bool, typer.Option("--verify", help="Run the module against JAX before writing it.")
     ] = False,
@@ -51,68 +53,95 @@ def export(
         typer.Option("--input", "-i", help="A .npy input for --verify, in place of random ones."),
     ] = None,
 ) -> None:
-    """Compile a model file's entry points into one .vmfb."""
+    """Compile a model file's entry points into one .vmfb for each target (default: cpu)."""
+    targets, inputs = resolve_targets(target or ["cpu"], arch), inputs or []
     if inputs and not verify:
         raise ArgumentError("--input is for --verify", hint="to call a module, use `taria run`")
-    hardware = get_target(target, arch)
-    if output is None and emit is None:
-        output = Path(f"{model.stem}.vmfb")
-    if output:
-        check_outputs([output], inputs=[model, *(inputs or [])])
-        if output.suffix.lower() in (".py", ".taria"):
-            raise FileError(f"{output} is named like a model file, so it is not written")
+    if emit and not output and (emit is Stage.CODE or len(targets) > 1):
+        raise ArgumentError(f"--emit {emit} makes several files here", hint="name them with -o")
+    if output and emit is not Stage.CODE:
+        _check_outputs([output], [model, *inputs])
 
-    from taria.pipeline._build import Build, trace_model  # JAX takes a second to import.
+    # These import JAX, which takes a second.
+    from taria.cli._verify import verify_build
+    from taria.dsl.gpu import _flag_tuple
+    from taria.pipeline._api import half_dtype
+    from taria.pipeline._build import Build
+    from taria.pipeline._trace import trace_model
 
+    files: dict[Path, bytes] = {}
+    report: list[str] = []
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with --emit.
-        build = Build(trace_model(model), hardware, optimize)
-        findings = _verify(build, inputs or []) if verify else []
-        content = _stage_text(build, emit).encode() if emit else bytes(build.module())
-    for finding in findings:
-        print(finding, file=sys.stdout if output else sys.stderr)
-    if output is None:
+        entries = _select(trace_model(model), functions)
+        for hardware in targets:
+            label = _label(hardware, targets)
+            build = Build(
+                entries, hardware, optimize, dtype=half_dtype(dtype), flags=_flag_tuple(flags or [])
+            )
+            if dump_passes:
+                build = replace(build, observe=pass_dumper(dump_passes / label))
+            report += verify_build(build, inputs) if verify else []
+            for path, content in _products(build, emit, output, model, label).items():
+                files[path] = content
+                report.append(
+                    f"wrote {path} for {hardware.name} ({hardware.arch}): {len(content):,} bytes"
+                )
+    if emit and not output:
+        print(*report[:-1], sep="\n", end="\n" * verify, file=sys.stderr)
         sys.stdout.write(content.decode())
         return
-    write_atomically({output: content})
-    names = ", ".join(entry.signature.name for entry in build.entries)
-    print(f"wrote {output}: {names} for {hardware.name} ({hardware.arch}), {len(content):,} bytes")
+    if emit is Stage.CODE:
+        for path in files:
+            make_directory(path.parent)
+    _check_outputs(list(files), [model, *inputs])
+    write_atomically(files)
+    print(*report, sep="\n")
 
 
-def _stage_text(build: "Build", stage: Stage) -> str:
-    match stage:
-        case Stage.DAG:
-            return build.dag()
-        case Stage.STABLEHLO:
-            return build.stablehlo()
-        case Stage.ASM:
-            return "\n".join(build.assembly().values())
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    check_outputs(outputs, inputs=inputs)
+    for output in outputs:
+        if output.suffix.lower() in (".py", ".taria", ".toml"):
+            raise FileError(f"{output} is named like a source file, so it is not written")
 
 
-def _verify(build: "Build", paths: list[Path]) -> list[str]:
-    """Given inputs go to each function that they fit. The others get random ones."""
-    from taria.pipeline._verify import verify
-
-    module, arrays = build.module(), list(map(read_array, paths))
-    fitting = [name for name in module if arrays and _fit(arrays, module.signatures[name])]
-    if arrays and not fitting:
-        signatures = "; ".join(map(str, module.signatures.values()))
-        raise ArgumentError("the --input files fit no function", hint=f"the model has {signatures}")
-    try:
-        module._open()
-    except DeviceError as error:
-        return [f"NOT verified: no device here can run the module ({error.message})"]
-    findings = []
-    for entry in build.entries:
-        name = entry.signature.name
-        verify(module, entry, arrays if name in fitting else None)
-        kind = "the given" if name in fitting else "random"
-        findings.append(f"verified {name}: on {kind} inputs, {module.target} agrees with JAX")
-    return findings
+def _select(entries: list["Entry"], names: list[str] | None) -> list["Entry"]:
+    known = {entry.signature.name: entry for entry in entries}
+    for name in set(names or ()) - set(known):
+        raise ArgumentError(
+            f"the model has no entry point {name!r}", hint=_choices_hint(name, known)
+        )
+    return [entry for name, entry in known.items() if not names or name in names]
 
 
-def _fit(arrays: list[NDArray[Any]], signature: Signature) -> bool:
-    try:
-        check_flat_call(signature, arrays)
-    except ArgumentError:
-        return False
-    return True
+def _label(target: Target, targets: Sequence[Target]) -> str:
+    """What tells this target's files from the others'."""
+    twins = [other for other in targets if other.name == target.name]
+    if len({other.arch for other in twins}) < len(twins):
+        raise ArgumentError(f"two targets are both named {target.name} ({target.arch})")
+    if len(targets) == 1:
+        return ""
+    return f"{target.name}-{target.arch}" if len(twins) > 1 else target.name
+
+
+def _products(
+    build: "Build", emit: Stage | None, output: Path | None, model: Path, label: str
+) -> dict[Path, bytes]:
+    target = build.target
+    assert target is not None
+    is_xla = target.hardware is None
+    extension = target.code.extension if is_xla else ".vmfb"
+    base = output or Path(model.stem + extension)
+
+    def named(*parts: str) -> Path:
+        return base.with_name(".".join(filter(None, (base.stem, *parts))) + base.suffix)
+
+    if emit is Stage.CODE:
+        files = build.device_files(target.code.extension)
+        return {base / label / name: content for name, content in files.items()}
+    if emit:
+        return {named(label): stage_text(build, emit).encode()}
+    if is_xla:  # An artifact holds one function.
+        artifacts = build.xla_artifacts()
+        return {named(label, name * (len(artifacts) > 1)): data for name, data in artifacts.items()}
+    return {named(label): bytes(build.module())}

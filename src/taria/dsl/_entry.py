@@ -29,6 +29,7 @@ class Entry:
     signature: Signature
     tape: ClosedJaxpr
     source: SourceLine | None
+    flags: tuple[str, ...]
 
 
 def trace_entry(function: Callable[..., Any], examples: Sequence[Any], name: str) -> Entry:
@@ -39,7 +40,10 @@ def trace_entry(function: Callable[..., Any], examples: Sequence[Any], name: str
         python = _python_signature(function)
         parameters = _parameters(function, python, examples, name)
         declared = declared_type(
-            python.return_annotation, function, f"the result of {name}", strict=launch is not None
+            python.return_annotation,
+            function,
+            f"the result of {name}",
+            strict=launch is not None and not examples,
         )
         sizes = _Sizes(parameters)
         inputs = [sizes.resolve(leaf) for tree in parameters.values() for leaf in leaves(tree)]
@@ -65,7 +69,7 @@ def trace_entry(function: Callable[..., Any], examples: Sequence[Any], name: str
         block_size=launch.block_size if launch else None,
         shared_mem=launch.shared_mem if launch else None,
     )
-    return Entry(signature, tape, source)
+    return Entry(signature, tape, source, launch.flags if launch else ())
 
 
 def _python_signature(function: Callable[..., Any]) -> inspect.Signature:

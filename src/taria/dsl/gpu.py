@@ -1,35 +1,40 @@
 """`@gpu.kernel`, which marks a model's entry points."""
 
 import functools
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ParamSpec, TypeVar, overload
 
+from taria._sizes import byte_count
 from taria.errors import ModelError
 
 __all__ = ["kernel"]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
 
 
 @dataclass(frozen=True)
 class _Launch:
     block_size: int | None = None
     shared_mem: int | None = None
+    flags: tuple[str, ...] = ()
 
 
 @overload
 def kernel(function: Callable[_P, _R], /) -> Callable[_P, _R]: ...
 @overload
 def kernel(
-    *, block_size: int | None = None, shared_mem: int | str | None = None
+    *, block_size: int | None = None, shared_mem: int | str | None = None, flags: Sequence[str] = ()
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
 def kernel(
-    function: Any = None, /, *, block_size: int | None = None, shared_mem: int | str | None = None
+    function: Any = None,
+    /,
+    *,
+    block_size: int | None = None,
+    shared_mem: int | str | None = None,
+    flags: Sequence[str] = (),
 ) -> Any:
     """Mark a function as an entry point. It stays an ordinary JAX function.
 
@@ -37,13 +42,14 @@ def kernel(
         function: The function, when the decorator is used bare.
         block_size: Threads in a block on a GPU.
         shared_mem: The shared memory that a block may use: bytes, or text such as "32kb".
+        flags: Further iree-compile flags, for this function alone.
     """
-    if block_size is not None and not _is_count(block_size, least=1):
+    is_count = isinstance(block_size, Integral) and not isinstance(block_size, bool)
+    if block_size is not None and not (is_count and block_size >= 1):
         raise ModelError(f"block_size must be a whole number from 1, not {block_size!r}")
-    launch = _Launch(
-        None if block_size is None else int(block_size),
-        None if shared_mem is None else _byte_count(shared_mem),
-    )
+    if shared_mem is not None and byte_count(shared_mem) is None:
+        raise ModelError(f'shared_mem must be a size such as "32kb" or 32768, not {shared_mem!r}')
+    launch = _Launch(block_size and int(block_size), byte_count(shared_mem), _flag_tuple(flags))
 
     def mark(function: Callable[_P, _R]) -> Callable[_P, _R]:
         if not callable(function):
@@ -68,17 +74,8 @@ def _launch_of(value: object) -> _Launch | None:
     return launch if isinstance(launch, _Launch) else None
 
 
-def _is_count(value: object, *, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
-def _byte_count(size: int | str) -> int:
-    if _is_count(size, least=0):
-        return int(size)
-    # Shared memory is sized in powers of two, so "kb" means KiB.
-    pattern = r"\s*(\d+(?:\.\d+)?)\s*(?:([km])i?)?b?\s*"
-    if isinstance(size, str) and (match := re.fullmatch(pattern, size.lower())):
-        count = float(match[1]) * _UNITS[match[2] or ""]
-        if count.is_integer():
-            return int(count)
-    raise ModelError(f'shared_mem must be a size such as "32kb" or 32768, not {size!r}')
+def _flag_tuple(flags: Sequence[str]) -> tuple[str, ...]:
+    is_list = isinstance(flags, list | tuple)
+    if not (is_list and all(isinstance(flag, str) and flag.startswith("-") for flag in flags)):
+        raise ModelError(f'flags must be a list such as ["--iree-opt-level=O3"], not {flags!r}')
+    return tuple(flags)

@@ -9,8 +9,8 @@ import jax
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
-from taria.errors import CompileError, SourceLine
-from taria.export._mlir import walk
+from taria.errors import CompileError, SourceLine, UnsupportedError
+from taria.export._mlir import rename_symbols, walk
 from taria.trace import Granularity, Graph, Node, Op, decompose
 from taria.trace._capture import abstract
 from taria.trace._composite import bind_composite
@@ -77,7 +77,7 @@ def _blame(graph: Graph, error: Exception) -> CompileError:
         try:
             _export(Graph((*graph.inputs, *inputs), (alone,), alone.results), [])
         except Exception as own_error:
-            return CompileError(
+            return UnsupportedError(
                 f"{node.op.name} cannot be lowered: {_reason(own_error)}",
                 where=node.source,
                 hint="compute it outside the model, or write it with other jax.numpy operations",
@@ -101,14 +101,9 @@ def _relocate(operation: Any, source: SourceLine | None) -> None:
 def _move_functions(part: ir.Module, module: ir.Module, name: str) -> None:
     """Move `main` into the module as `name`, and its helpers under names that cannot clash."""
     functions = list(part.body.operations)
+    names = {each.sym_name.value: f"{name}.{each.sym_name.value}" for each in functions}
+    rename_symbols(ir, functions, names | {"main": name})
     for function in functions:
-        old = function.sym_name.value
-        if old == "main":
-            if "res_attrs" in function.attributes:  # These only hold JAX's names for the results.
-                del function.attributes["res_attrs"]
-        else:
-            for user in functions:
-                ir.SymbolTable.replace_all_symbol_uses(old, f"{name}.{old}", user)
-        ir.SymbolTable.set_symbol_name(function, name if old == "main" else f"{name}.{old}")
-    for function in functions:
+        if "res_attrs" in function.attributes:  # These only hold JAX's names for the results.
+            del function.attributes["res_attrs"]
         module.body.append(function)

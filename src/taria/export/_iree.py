@@ -1,24 +1,26 @@
-"""Running iree-compile."""
+"""Running iree-compile, and stopping it at some of its stages to edit or measure the module."""
 
-import inspect
-import re
+import hashlib
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
 from iree.compiler import ir
-from iree.compiler.tools.binaries import find_tool
 
 from taria.dsl._lang import KernelChoice
-from taria.errors import CompileError, SourceLine
+from taria.errors import CompileError
+from taria.export._diagnostics import explain
+from taria.export._launch import list_dispatches, set_block_size
+from taria.export._link import link
 from taria.export._mlir import to_text
 from taria.export._scratch import reuse_scratch_memory
 from taria.export._splice import splice_kernels
-from taria.runtime import Signature
-from taria.targets import Target, VectorUnit
+from taria.runtime import Dispatch
+from taria.targets import GpuLimits, Target, VectorUnit
 from taria.trace import Op
 
 _COMMON_FLAGS = (
@@ -26,13 +28,16 @@ _COMMON_FLAGS = (
     "--iree-input-demote-f64-to-f32=false",
     "--mlir-print-op-on-diagnostic=false",
 )
-_KEEP_LOCATIONS = "--mlir-print-debuginfo"
-_DIAGNOSTIC = re.compile(r"^(?:(.*):(\d+):\d+: |.*?)(error|note): (.*)$", re.MULTILINE)
-_LONGEST_MESSAGE = 300
+Dispatches = dict[str, list[Dispatch]]
 
 
-# An edit of the module at one of iree-compile's `--compile-to` stages.
-_Edit = tuple[str, Callable[[ir.Module], None]]
+@dataclass(frozen=True)
+class Unit:
+    """Functions that share a block size and flags, and so one run of the compiler."""
+
+    stablehlo: str
+    block_size: int | None
+    flags: tuple[str, ...]
 
 
 class _RejectedError(Exception):
@@ -41,12 +46,11 @@ class _RejectedError(Exception):
 
 
 class Compilation:
-    """StableHLO with a target's kernels in place, and the flags to compile it with."""
+    """Units of StableHLO with a target's kernels in place, ready to become one .vmfb."""
 
     def __init__(
         self,
-        stablehlo: str,
-        signatures: Sequence[Signature],
+        units: Sequence[Unit],
         target: Target,
         *,
         kernels: Mapping[Op, KernelChoice],
@@ -54,73 +58,104 @@ class Compilation:
         optimize: bool,
     ) -> None:
         self._target = target
-        self._flags = [*_COMMON_FLAGS, *target.flags, *flags]
-        self._edits: list[_Edit] = []
-        if optimize and isinstance(target.hardware, VectorUnit):
-            self._edits.append(("stream", reuse_scratch_memory))
-        with ir.Context():
-            self._module = ir.Module.parse(stablehlo)
-            splice_kernels(self._module, signatures, kernels, target)
+        self._flags = (*_COMMON_FLAGS, *flags)
+        self._reuses_scratch = optimize and isinstance(target.hardware, VectorUnit)
+        self._modules: list[tuple[Unit, ir.Module]] = []
+        for unit in units:
+            with ir.Context():
+                module = ir.Module.parse(unit.stablehlo)
+                splice_kernels(module, kernels, target, unit.block_size)
+            self._modules.append((unit, module))
 
     @property
     def key(self) -> list[str]:
-        """Everything that the compiler's output depends on."""
-        edits = [inspect.getsource(sys.modules[edit.__module__]) for _, edit in self._edits]
-        flags = [*self._flags, *self._target.fallback_flags]
-        return [version("iree-base-compiler"), *flags, *edits, to_text(self._module)]
+        """Everything that the output depends on."""
+        compiler = Path(self._target.find_compiler()).stat()
+        tools = [version("iree-base-compiler"), compiler.st_size, _own_sources()]
+        settings = [self._target, self._flags, self._reuses_scratch]
+        units = [(unit.block_size, unit.flags, to_text(module)) for unit, module in self._modules]
+        return [*map(repr, [*tools, *settings]), *(str(part) for unit in units for part in unit)]
 
-    def vmfb(self) -> bytes:
-        return self._compile()
-
-    def assembly(self) -> dict[str, str]:
-        """The readable device code, by file name."""
-        with tempfile.TemporaryDirectory() as directory:
-            self._compile(f"--iree-hal-dump-executable-files-to={directory}")
-            files = sorted(Path(directory).glob(f"*{self._target.assembly_suffix}"))
-            return {file.name: file.read_text() for file in files}
-
-    def _compile(self, *flags: str) -> bytes:
-        """Locations would tie the output to the source's path, so only a failure gets them."""
-        for attempt in dict.fromkeys([flags, (*flags, *self._target.fallback_flags)]):
+    def run(self, dump: Path | None = None) -> tuple[bytes, Dispatches]:
+        """The .vmfb, and each function's dispatches. `dump` gets the compiler's own files."""
+        outputs, dispatches = [], {}
+        for number, (unit, module) in enumerate(self._modules):
+            dumping = [f"--iree-hal-dump-executable-files-to={dump / str(number)}"] if dump else []
+            output, found = self._compile_unit(unit, module, [*unit.flags, *dumping])
+            outputs.append(output)
+            dispatches |= found
+        if len(outputs) > 1:
             try:
-                return self._run_stages(attempt, locations=False)
-            except _RejectedError as plain:
-                process = plain.process
-        try:
-            self._run_stages(attempt, locations=True)
-        except _RejectedError as located:
-            process = located.process
-        raise self._explain(process)
+                outputs = [self._invoke(link(outputs), "--compile-from=hal")]
+            except _RejectedError as rejected:
+                raise explain(rejected.process, self._target) from None
+        if not outputs[0].startswith(b"PK"):
+            raise CompileError("iree-compile wrote no module", hint="check the flags given to it")
+        return outputs[0], dispatches
 
-    def _run_stages(self, flags: Sequence[str], *, locations: bool) -> bytes:
-        text = to_text(self._module, locations=locations)
+    def files(self, suffix: str) -> dict[str, bytes]:
+        """The compiler's dumps with this ending, by name."""
+        with tempfile.TemporaryDirectory() as directory:
+            self.run(Path(directory))
+            numbered = len(self._modules) > 1
+            return {
+                f"{file.parent.name}_{file.name}" if numbered else file.name: file.read_bytes()
+                for file in sorted(Path(directory).glob(f"*/*{suffix}"))
+            }
+
+    def _compile_unit(
+        self, unit: Unit, module: ir.Module, flags: list[str]
+    ) -> tuple[bytes, Dispatches]:
+        """Locations would tie the output to the source's path, so only a failure gets them."""
+        for extra in dict.fromkeys([(), self._target.fallback_flags]):
+            try:
+                return self._run_stages(unit, module, [*flags, *extra], locations=False)
+            except _RejectedError as rejected:
+                failure = rejected.process
+        try:
+            self._run_stages(unit, module, [*flags, *extra], locations=True)
+        except _RejectedError as rejected:
+            failure = rejected.process
+        raise explain(failure, self._target)
+
+    def _run_stages(
+        self, unit: Unit, module: ir.Module, flags: list[str], *, locations: bool
+    ) -> tuple[bytes, Dispatches]:
+        dispatches: Dispatches = {}
+
+        def measure(module: ir.Module) -> None:
+            dispatches.update(list_dispatches(module, on_gpu=on_gpu))
+            if self._reuses_scratch:
+                reuse_scratch_memory(module)
+
+        on_gpu = isinstance(self._target.hardware, GpuLimits)
+        stops: dict[str, Callable[[ir.Module], None]] = {}
+        if on_gpu and unit.block_size:
+            flags = [*self._target.block_size_flags, *flags]
+            stops["executable-configurations"] = partial(set_block_size, size=unit.block_size)
+        stops["executable-targets"] = measure
+
+        text = to_text(module, locations=locations)
         resume: list[str] = []
-        for stage, edit in self._edits:
-            output = self._run(text, *flags, *resume, f"--compile-to={stage}", _KEEP_LOCATIONS)
+        for stage, edit in stops.items():
+            stop = [f"--compile-to={stage}", "--mlir-print-debuginfo"]
             with ir.Context():
-                module = ir.Module.parse(output)
+                module = ir.Module.parse(self._invoke(text, *flags, *resume, *stop))
                 edit(module)
             text, resume = to_text(module, locations=locations), [f"--compile-from={stage}"]
-        return self._run(text, *flags, *resume)
+        # At `hal` the device code is final, and units can be linked.
+        ending = ["--compile-to=hal"] if len(self._modules) > 1 else []
+        return self._invoke(text, *flags, *resume, *ending), dispatches
 
-    def _run(self, text: str, *flags: str) -> bytes:
-        command = [find_tool("iree-compile"), "-", *self._flags, *flags]
-        process = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    def _invoke(self, text: str, *flags: str) -> bytes:
+        process = self._target.compile(text, [*self._flags, *flags])
         if process.returncode:
             raise _RejectedError(process)
         return process.stdout
 
-    def _explain(self, process: subprocess.CompletedProcess[bytes]) -> CompileError:
-        log = process.stderr.decode(errors="replace")
-        diagnostics = _DIAGNOSTIC.findall(log)
-        causes = [text for _, _, level, text in diagnostics if level == "error"]
-        if process.returncode < 0:
-            causes.append(f"iree-compile crashed with signal {-process.returncode}")
-        cause = next(iter([*causes, *log.splitlines()]), "iree-compile gave no reason")
-        lines = (SourceLine(f, int(n)) for f, n, _, _ in diagnostics if f and f[0] != "<")
-        error = CompileError(
-            f"cannot compile for {self._target.name}: {cause[:_LONGEST_MESSAGE]}",
-            where=next(lines, None),
-        )
-        error.add_note(log[-4000:])
-        return error
+
+@cache
+def _own_sources() -> str:
+    """This package edits the module between stages, which its text cannot show."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()

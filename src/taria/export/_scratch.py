@@ -12,7 +12,7 @@ _LARGE = 1 << 20
 
 
 def reuse_scratch_memory(module: ir.Module) -> None:
-    """Edit a module at IREE's `stream` stage. Allocations in loops and branches stay queued."""
+    """Edit a module in IREE's `stream` dialect. Allocations in loops and branches stay queued."""
     for function in module.body.operations:
         if function.operation.name == "util.func":
             for operation in list(function.regions[0].blocks[0]):

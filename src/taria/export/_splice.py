@@ -1,6 +1,6 @@
 """Swapping the composites in portable StableHLO for dispatches of a target's kernels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from iree.compiler import ir
@@ -10,7 +10,7 @@ from taria.dsl._lang import KernelChoice
 from taria.export._executable import build_executable
 from taria.export._instructions import index_constant
 from taria.export._mlir import walk
-from taria.runtime import Signature, TensorType
+from taria.runtime import TensorType
 from taria.runtime._types import DTYPES
 from taria.targets import GpuLimits, Target
 from taria.trace import Op
@@ -21,18 +21,16 @@ _DTYPE_NAMES = {"i1": "bool", "complex<f32>": "c64", **{f"ui{n}": f"u{n}" for n 
 
 
 def splice_kernels(
-    module: ir.Module,
-    signatures: Sequence[Signature],
-    kernels: Mapping[Op, KernelChoice],
-    target: Target,
+    module: ir.Module, kernels: Mapping[Op, KernelChoice], target: Target, block_size: int | None
 ) -> None:
     """Edit `module` in place. IREE inlines the body of any composite that is left."""
     choices = {op.name: choice for op, choice in kernels.items()}
-    block_sizes = {each.name: each.block_size or _DEFAULT_BLOCK_SIZE for each in signatures}
+    if isinstance(target.hardware, GpuLimits):
+        block_size = block_size or min(_DEFAULT_BLOCK_SIZE, target.hardware.block_size)
+    else:
+        block_size = 1
     count = 0
     for function in list(module.body.operations):
-        entry = function.attributes["sym_name"].value.partition(".")[0]
-        block_size = block_sizes.get(entry, _DEFAULT_BLOCK_SIZE)
         for composite in [each for each in walk(function) if each.name == "stablehlo.composite"]:
             choice = choices.get(composite.attributes["name"].value)
             if choice and _can_dispatch(composite, choice):
@@ -81,7 +79,7 @@ def _define(
         [_tensor_type(value) for value in inputs],
         [_tensor_type(value) for value in results],
         {**_attribute(composite, "composite_attributes", {}), **choice.parameters},
-        block_size=block_size if isinstance(target.hardware, GpuLimits) else 1,
+        block_size=block_size,
     )
     build_executable(name, program, [value.type for value in inputs + results], target)
 

@@ -42,7 +42,7 @@ def _as_tiled_conv(node: Node, unit: VectorUnit, x: Array, weights: Array) -> Ar
     conv = node.attributes
     x_layout, weight_layout, y_layout = conv["dimension_numbers"]
     x = x.astype(f32).transpose(_channels_last(x_layout))
-    weights = weights.astype(f32).transpose(*weight_layout[2:], weight_layout[1], weight_layout[0])
+    weights = weights.transpose(*weight_layout[2:], weight_layout[1], weight_layout[0])
     axes = tuple(
         Axis(*map(int, (stride, *padding, *dilations)))
         for stride, padding, *dilations in zip(
@@ -64,7 +64,7 @@ def _as_tiled_conv(node: Node, unit: VectorUnit, x: Array, weights: Array) -> Ar
         outputs=features // groups,
         groups=groups,
     )
-    packed = pack_weights(weights, tile, groups)
+    packed = pack_weights(weights, tile, groups).astype(f32)
     y = tiled_conv(x, packed, axes=axes, groups=groups, features=features, tile=tile)
     return jnp.moveaxis(y, range(y.ndim), _channels_last(y_layout)).astype(result.dtype)
 

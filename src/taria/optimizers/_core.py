@@ -1,12 +1,15 @@
 """The passes that suit every target."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 
+from taria.dsl import bf16, f16
 from taria.trace import Graph, Node, Value, constant, rewrite
 from taria.trace._evaluate import bind_op
 from taria.trace._graph import CONSTANT
@@ -36,8 +39,15 @@ def _can_fold(node: Node) -> bool:
         return False
     if any(map(jax.export.is_symbolic_dim, jax.tree.leaves(list(node.attributes.values())))):
         return False
+    if node.op is lax.convert_element_type_p and _is_widened_weight(*node.inputs):
+        return False
     limit = max(_SMALL_CONSTANT, _MOST_GROWTH * sum(value.type.nbytes for value in node.inputs))
     return sum(type.nbytes for type in node.types) <= limit
+
+
+def _is_widened_weight(value: Value) -> bool:
+    """A 16-bit model's weights stay 16-bit in its StableHLO."""
+    return value.type.dtype in (bf16, f16) and math.prod(value.type.shape) > 1
 
 
 def merge_common_subexpressions(graph: Graph) -> Graph:

@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from taria.errors import OptimizerError, TariaError
 from taria.optimizers._optimizer import Optimizer, Phase
 from taria.runtime import TensorType
-from taria.trace import Granularity, Graph, Op
+from taria.trace import Granularity, Graph, Node, Op
 from taria.trace._source import raising_line, summary
 
 _Program = TypeVar("_Program")
@@ -26,11 +26,14 @@ class Plan:
         self.kernels = {op: choice for each in optimizers for op, choice in each.kernels.items()}
         self.flags = [flag for each in optimizers for flag in each.flags]
 
-    def run(self, phase: Phase, program: _Program) -> _Program:
-        for optimizer in self._optimizers:
-            for transform in getattr(optimizer, phase):
-                program = run_pass(transform, program)
-        return program
+    def passes(self, phase: Phase) -> list[Callable[[Any], Any]]:
+        """What is for speed goes first, so that the passes for correctness see what it makes."""
+        ordered = sorted(self._optimizers, key=lambda optimizer: not optimizer.speed_only)
+        return [transform for optimizer in ordered for transform in getattr(optimizer, phase)]
+
+    def has_kernel(self, node: Node) -> bool:
+        choice = self.kernels.get(node.op) if isinstance(node.op, Op) else None
+        return choice is not None and choice.accepts(*(value.type for value in node.inputs))
 
 
 def _kept(optimizer: Optimizer) -> list[Op]:

@@ -15,10 +15,10 @@ _Pass = TypeVar("_Pass", bound=Callable[[Any], Any])
 
 
 class Registry:
-    """Maps targets to optimizers, which run in the order of their registration."""
+    """Maps targets to optimizers."""
 
     def __init__(self) -> None:
-        self._sources: dict[str, list[Source]] = {}
+        self._sources: list[tuple[str, Source]] = []
 
     @overload
     def register(self, targets: str | Sequence[str]) -> Callable[[_Source], _Source]: ...
@@ -29,13 +29,12 @@ class Registry:
 
         An unknown target or a conflict is an error, and leaves the registry as it was.
         """
-        resolved = [get_target(name) for name in _names(targets)]
+        resolved = list(map(get_target, [targets] if isinstance(targets, str) else targets))
         if optimizer is None:
             return lambda decorated: self.register(targets, decorated)
         for target in resolved:
             Plan([*self.optimizers(target), _resolve(optimizer, target)])
-        for target in resolved:
-            self._sources.setdefault(target.name, []).append(optimizer)
+        self._sources += [(name, optimizer) for name in dict.fromkeys(t.name for t in resolved)]
         return optimizer
 
     def register_pass(
@@ -57,17 +56,15 @@ class Registry:
         return add
 
     def optimizers(self, target: Target) -> list[Optimizer]:
-        return [_resolve(source, target) for source in self._sources.get(target.name, [])]
+        """Those registered for the target, and for the one whose code generator it shares."""
+        names = (target.family, target.name)
+        return [_resolve(source, target) for name, source in self._sources if name in names]
 
     def copy(self) -> "Registry":
         """A registry that starts out the same and changes on its own."""
         twin = Registry()
-        twin._sources = {name: list(sources) for name, sources in self._sources.items()}
+        twin._sources = list(self._sources)
         return twin
-
-
-def _names(targets: str | Sequence[str]) -> Sequence[str]:
-    return list(dict.fromkeys(targets)) if isinstance(targets, list | tuple) else [targets]  # type: ignore[list-item]
 
 
 def _resolve(source: Source, target: Target) -> Optimizer:

@@ -1,20 +1,30 @@
 """`taria.compile` and `taria.lower`."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from taria.errors import TargetError
+import numpy as np
+
+from taria._files import PathLike
+from taria.dsl import bf16, f16, f32
+from taria.dsl.gpu import _flag_tuple
+from taria.errors import ModelError, TargetError
 from taria.optimizers import Registry, default_registry
-from taria.pipeline._build import Build, Model, trace_model
+from taria.pipeline._build import Build
+from taria.pipeline._trace import Model, trace_model
 from taria.runtime import Module
+from taria.runtime._types import DTYPES
 from taria.targets import Target, get_target
 
 
 def compile(
     model: Model,
     *examples: Any,
-    target: str = "cpu",
+    target: str | PathLike | Target = "cpu",
     arch: str | None = None,
+    dtype: Any = None,
     optimize: bool = True,
+    flags: Sequence[str] = (),
     registry: Registry = default_registry,
 ) -> Module:
     """Compile a model, or fetch it from the cache. No device is needed until the first call.
@@ -22,20 +32,23 @@ def compile(
     Args:
         model: A JAX function, a Flax NNX module, or the path of a model file.
         examples: Arguments whose types to compile for, where there are no annotations.
-        target: "cpu", "cuda", "rocm", "vulkan" or "metal".
+        target: A name such as "cuda"; "auto"; the path of a HARDWARE.toml; or a `Target`.
         arch: An architecture of the target. For "cpu" the default is this machine's.
+        dtype: `bf16` or `f16`, to convert an f32 model, inputs and results included.
         optimize: If false, drop the passes and kernels that exist only for speed.
+        flags: Further flags for iree-compile.
         registry: Where the target's optimizers come from.
     """
-    resolved = _in_process_target(target, arch)
-    return Build(trace_model(model, examples), resolved, optimize, registry).module()
+    hardware, half, flags = _in_process_target(target, arch), half_dtype(dtype), _flag_tuple(flags)
+    return Build(trace_model(model, examples), hardware, optimize, registry, half, flags).module()
 
 
 def lower(
     model: Model,
     *examples: Any,
-    target: str | None = None,
+    target: str | PathLike | Target | None = None,
     arch: str | None = None,
+    dtype: Any = None,
     optimize: bool = True,
     registry: Registry = default_registry,
 ) -> str:
@@ -46,11 +59,28 @@ def lower(
     """
     if target is None and arch is not None:
         raise TargetError(f"the architecture {arch!r} needs a target")
-    resolved = None if target is None else _in_process_target(target, arch)
-    return Build(
-        trace_model(model, examples, name="main"), resolved, optimize, registry
-    ).stablehlo()
+    hardware = None if target is None else _in_process_target(target, arch)
+    entries = trace_model(model, examples, name="main")
+    return Build(entries, hardware, optimize, registry, half_dtype(dtype)).stablehlo()
 
 
-def _in_process_target(name: str, arch: str | None) -> Target:
-    return get_target(name, "host" if name == "cpu" and arch is None else arch)
+def half_dtype(dtype: Any) -> np.dtype[Any] | None:
+    """What to convert a model to, or None to leave it."""
+    wanted = DTYPES.get(dtype.lower(), dtype) if isinstance(dtype, str) else dtype
+    try:
+        if wanted is None or np.dtype(wanted) == f32:
+            return None
+        if np.dtype(wanted) in (bf16, f16):
+            return np.dtype(wanted)
+    except TypeError:
+        pass
+    raise ModelError(f"a model can be converted to bf16 or f16, not to {dtype}")
+
+
+def _in_process_target(target: str | PathLike | Target, arch: str | None) -> Target:
+    if isinstance(target, Target):
+        if arch not in (None, target.arch):
+            raise TargetError(f"this Target is {target.arch!r}, so arch cannot be {arch!r}")
+        return target
+    is_shipped_cpu = isinstance(target, str) and target.strip().lower() == "cpu"
+    return get_target(target, "host" if is_shipped_cpu and arch is None else arch)

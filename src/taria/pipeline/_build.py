@@ -1,139 +1,165 @@
 """A model on its way to one target, stage by stage."""
 
 import json
-import os
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
-from taria._files import PathLike
+import numpy as np
+
 from taria._version import __version__
-from taria.dsl import f64
-from taria.dsl._entry import Entry, trace_entry
-from taria.dsl._model_file import open_model
-from taria.errors import ModelError, TargetError
+from taria.dsl import f32
+from taria.dsl._entry import Entry
+from taria.errors import TargetError
 from taria.export._emit import emit
-from taria.export._iree import Compilation
+from taria.export._iree import Compilation, Unit
 from taria.export._mlir import to_text
+from taria.export._xla import serialize
 from taria.optimizers import Registry, default_registry
-from taria.optimizers._core import CORE_PASSES
-from taria.optimizers._plan import Plan, run_pass
-from taria.runtime import Module
+from taria.optimizers._builtin import PORTABLE_PASSES
+from taria.optimizers._core import CORE_PASSES, remove_dead_code
+from taria.optimizers._plan import Plan, pass_name, run_pass
+from taria.optimizers._precision._narrow import narrow
+from taria.pipeline._limits import check_dispatches, check_settings
+from taria.runtime import Module, Signature, TensorType
 from taria.runtime._cache import cached_module
 from taria.runtime._container import Manifest, seal
+from taria.runtime._nest import Tree, map_leaves
+from taria.runtime._signature import signature_to_json
 from taria.targets import GpuLimits, Target
-from taria.trace import Graph, decompose, from_tape
+from taria.trace import Granularity, Graph, decompose, from_tape
+from taria.trace._policy import expose_bodies
 from taria.trace._precision import precision_of
-from taria.trace._printing import format_graph
-
-Model = Callable[..., Any] | PathLike
 
 
-def trace_model(model: Model, examples: Sequence[Any] = (), name: str | None = None) -> list[Entry]:
-    if isinstance(model, str | os.PathLike):
-        if examples:
-            raise ModelError("a model file takes no examples: its annotations give the types")
-        with open_model(model) as functions:
-            return [trace_entry(function, (), name) for name, function in functions.items()]
-    if not callable(model):
-        raise ModelError(
-            f"a model is a function, an NNX module or a path, not a {type(model).__name__}"
-        )
-    own_name = getattr(model, "__name__", "")
-    return [trace_entry(model, examples, name or (own_name if own_name.isidentifier() else "main"))]
-
-
+@dataclass(frozen=True, eq=False)
 class Build:
-    """Traced entry points on their way to one target. Each stage can be looked at."""
+    """Traced entry points and what to make of them. Each stage can be looked at.
 
-    def __init__(
-        self,
-        entries: Sequence[Entry],
-        target: Target | None,
-        optimize: bool,
-        registry: Registry = default_registry,
-    ) -> None:
-        self.entries = entries
-        self._target = target
-        self._optimizing = optimize
-        for entry in entries:
-            _check_launch(entry, target)
-        optimizers = registry.optimizers(target) if target else []
-        self._plan = Plan([each for each in optimizers if optimize or not each.speed_only])
+    Attributes:
+        target: Without one, only the portable stages exist.
+        dtype: What to convert an f32 model to.
+        flags: Further flags for iree-compile.
+        observe: Told of a function's name, a pass's name, and the program after that pass.
+    """
 
-    def dag(self) -> str:
-        return "\n\n".join(format_graph(graph, name) for name, graph in self._graphs.items()) + "\n"
+    entries: Sequence[Entry]
+    target: Target | None
+    optimize: bool = True
+    registry: Registry = default_registry
+    dtype: np.dtype[Any] | None = None
+    flags: Sequence[str] = ()
+    observe: Callable[[str, str, Any], None] = lambda function, step, program: None
 
-    def stablehlo(self, *, locations: bool = False) -> str:
-        module = emit(self._graphs, self._plan.policy)
-        with module.context, module.operation.location:
-            return to_text(self._plan.run("stablehlo", module), locations=locations)
-
-    def assembly(self) -> dict[str, str]:
-        return self._compilation.assembly()
-
-    def module(self) -> Module:
-        assert self._target is not None
-        manifest = Manifest(
-            target=self._target.name,
-            arch=self._target.arch,
-            driver=self._target.driver,
-            functions=tuple(entry.signature for entry in self.entries),
-        )
-        key = [__version__, json.dumps(manifest.to_json()), *self._compilation.key]
-        return cached_module(key, lambda: seal(self._compilation.vmfb(), manifest))
+    def __post_init__(self) -> None:
+        for entry in self.entries:
+            if self.target:
+                check_settings(entry, self.target)
 
     @cached_property
-    def _graphs(self) -> dict[str, Graph]:
-        return {entry.signature.name: self._optimize(entry) for entry in self.entries}
+    def graphs(self) -> dict[str, Graph]:
+        """Each function's DAG, after all passes."""
+        return {entry.signature.name: self._optimized(entry) for entry in self.entries}
 
-    def _optimize(self, entry: Entry) -> Graph:
+    def reference(self, entry: Entry) -> Graph:
+        """What a function means: its DAG with no pass of any target, and none for speed."""
+        graph = self._converted(from_tape(entry.tape))
+        with precision_of(graph):
+            graph = decompose(graph, Granularity())
+            for transform in PORTABLE_PASSES:
+                graph = run_pass(transform, graph)
+            return graph
+
+    def stablehlo(self, names: Iterable[str] | None = None, *, locations: bool = False) -> str:
+        graphs = {name: self.graphs[name] for name in names or self.graphs}
+        module = emit(graphs, self._plan.policy)
+        with module.context, module.operation.location:
+            module = self._run("+".join(graphs), self._plan.passes("stablehlo"), module)
+            return to_text(module, locations=locations)
+
+    def device_files(self, suffix: str) -> dict[str, bytes]:
+        """The compiler's intermediate and final files with this ending."""
+        return self._compilation.files(suffix)
+
+    def xla_artifacts(self) -> dict[str, bytes]:
+        assert self.target is not None
+        return {name: serialize(name, graph, self.target) for name, graph in self.graphs.items()}
+
+    def module(self, *, cached: bool = True) -> Module:
+        signatures = tuple(map(self._signature, self.entries))
+        compilation, target = self._compilation, self.target
+        assert target is not None
+
+        def compile_and_seal() -> bytes:
+            vmfb, dispatches = compilation.run()
+            for entry in self.entries:
+                check_dispatches(entry, dispatches[entry.signature.name], target)
+            identity = {"target": target.name, "arch": target.arch, "driver": target.driver}
+            return seal(vmfb, Manifest(**identity, functions=signatures, dispatches=dispatches))
+
+        if not cached:
+            return Module(compile_and_seal())
+        key = [__version__, json.dumps(list(map(signature_to_json, signatures))), *compilation.key]
+        return cached_module(key, compile_and_seal)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        optimizers = self.registry.optimizers(self.target) if self.target else []
+        return Plan([each for each in optimizers if self.optimize or not each.speed_only])
+
+    def _optimized(self, entry: Entry) -> Graph:
+        plan, run = self._plan, partial(self._run, entry.signature.name)
+        core = CORE_PASSES if self.optimize else [remove_dead_code]
         graph = from_tape(entry.tape)
         with precision_of(graph):
-            if (tape := self._plan.run("tape", entry.tape)) is not entry.tape:
-                graph = from_tape(tape)
-            graph = self._plan.run("dag", self._simplify(graph))
-            graph = self._plan.run("late_dag", decompose(graph, self._plan.policy))
-            return self._simplify(graph)
+            if plan.passes("tape"):
+                graph = from_tape(run(plan.passes("tape"), entry.tape))
+            graph = self._converted(graph)
+            self.observe(entry.signature.name, "trace", graph)
+            graph = run([*core, *plan.passes("dag")], graph)
+            expose = partial(expose_bodies, policy=plan.policy, has_kernel=plan.has_kernel)
+            return run([expose, *PORTABLE_PASSES, *plan.passes("late_dag"), *core], graph)
 
-    def _simplify(self, graph: Graph) -> Graph:
-        for transform in CORE_PASSES if self._optimizing else ():
-            graph = run_pass(transform, graph)
-        return graph
+    def _run(self, function: str, passes: Iterable[Callable[[Any], Any]], program: Any) -> Any:
+        for transform in passes:
+            program = run_pass(transform, program)
+            self.observe(function, pass_name(transform), program)
+        return program
+
+    def _converted(self, graph: Graph) -> Graph:
+        return graph if self.dtype is None else narrow(graph, dtype=self.dtype)
+
+    def _signature(self, entry: Entry) -> Signature:
+        def converted(tree: Tree) -> Tree:
+            return map_leaves(tree, narrowed)
+
+        def narrowed(type: TensorType) -> TensorType:
+            is_kept = self.dtype is None or type.dtype != f32
+            return type if is_kept else replace(type, dtype=self.dtype)  # type: ignore[arg-type]
+
+        signature = entry.signature
+        parameters = {name: converted(tree) for name, tree in signature.parameters.items()}
+        return replace(signature, parameters=parameters, result=converted(signature.result))
 
     @cached_property
     def _compilation(self) -> Compilation:
-        assert self._target is not None
-        if not self._target.has_f64:
-            for graph in self._graphs.values():
-                _refuse_f64(graph, self._target)
+        target = self.target
+        assert target is not None
+        if target.hardware is None:
+            raise TargetError(
+                f"{target.name} is reached through XLA, so it has no IREE module or device code",
+                hint=f"`taria export --target {target.name}` writes a jax.export artifact",
+            )
+        groups: defaultdict[tuple[int | None, tuple[str, ...]], list[str]] = defaultdict(list)
+        for entry in self.entries:
+            block_size = (
+                entry.signature.block_size if isinstance(target.hardware, GpuLimits) else None
+            )
+            groups[block_size, entry.flags].append(entry.signature.name)
+        units = [Unit(self.stablehlo(names, locations=True), *key) for key, names in groups.items()]
+        flags = [*self._plan.flags, *self.flags]
         return Compilation(
-            self.stablehlo(locations=True),
-            [entry.signature for entry in self.entries],
-            self._target,
-            kernels=self._plan.kernels,
-            flags=self._plan.flags,
-            optimize=self._optimizing,
+            units, target, kernels=self._plan.kernels, flags=flags, optimize=self.optimize
         )
-
-
-def _check_launch(entry: Entry, target: Target | None) -> None:
-    if target is None or not isinstance(target.hardware, GpuLimits):
-        return
-    for setting in ("block_size", "shared_mem"):
-        asked, limit = getattr(entry.signature, setting), getattr(target.hardware, setting)
-        if asked is not None and asked > limit:
-            raise TargetError(
-                f"{setting} is {asked}, but {target.name} ({target.arch}) allows {limit}",
-                where=entry.source,
-            )
-
-
-def _refuse_f64(graph: Graph, target: Target) -> None:
-    for node in graph.walk():
-        if any(value.type.dtype == f64 for value in node.inputs):
-            raise TargetError(
-                f"{target.name} cannot compute in f64",
-                where=node.source,
-                hint="use f32, or the cpu, cuda or rocm target",
-            )

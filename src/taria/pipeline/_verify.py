@@ -6,46 +6,86 @@ move by a few roundings. A function of integers alone gets no such slack.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 from numpy.typing import NDArray
 
 from taria.dsl._entry import Entry
 from taria.errors import VerificationError
 from taria.runtime import Module, Signature, TensorType
-from taria.trace._precision import precision_for
+from taria.runtime._compare import Expected, difference, distance
+from taria.trace import Graph, evaluate
+from taria.trace._capture import abstract
+from taria.trace._precision import precision_of
 
 Arrays = Sequence[NDArray[Any]]
 
-# Relative to a result's typical size, by the bytes in the narrowest float.
-_TOLERANCE = {2: 2e-2, 4: 1e-4, 8: 1e-10}
+# Relative to a result's typical size, by the bits in the narrowest float.
+_TOLERANCE = {16: 2e-2, 32: 1e-4, 64: 1e-10}
 _NUDGES = 2
 
 
-def verify(module: Module, entry: Entry, inputs: Arrays | None = None) -> None:
-    """Raise unless the module agrees with JAX, on these inputs or else on random ones."""
-    signature = entry.signature
-    for arrays in random_inputs(signature) if inputs is None else [inputs]:
-        actual = module[signature.name]._call_flat(arrays)
-        with precision_for([*signature.inputs, *signature.outputs]):
-            problem = disagreement(_reference(entry), arrays, actual)
-        if problem:
-            raise VerificationError(
-                f"{signature.name} on {module.target} differs from JAX: {problem}",
-                where=entry.source,
-            )
+def verify(module: Module, entry: Entry, graph: Graph, inputs: Arrays | None = None) -> None:
+    """Raise unless the module agrees with JAX on `graph`, for these inputs or else random ones."""
+    function = module[entry.signature.name]
+    run: Callable[..., Any] = jax.jit(partial(evaluate, graph))
+    if not all(type.is_static for type in graph.input_types):
+        with precision_of(graph):  # Only an exported function takes sizes in place of symbols.
+            run = jax.export.export(run)(*map(abstract, graph.input_types)).call  # type: ignore[arg-type]
+    for arrays in random_inputs(function.signature) if inputs is None else [inputs]:
+        results = zip(function._call_flat(arrays), expect(run, graph, arrays), strict=True)
+        for position, (actual, expected) in enumerate(results):
+            if problem := difference(actual, expected):
+                raise VerificationError(
+                    f"{entry.signature.name} on {module.target} differs from JAX "
+                    f"in result {position}: {problem}",
+                    where=entry.source,
+                )
 
 
-def _reference(entry: Entry) -> Callable[..., Any]:
-    run = jax.jit(jaxpr_as_fun(entry.tape))
-    if all(type.is_static for type in entry.signature.inputs):
-        return run
-    # Only an exported function can be called with sizes in place of its symbols.
-    return jax.export.export(run)(*entry.tape.in_avals).call
+def expect(
+    run: Callable[..., Any], graph: Graph, inputs: Arrays, *, floor: float | None = None
+) -> list[Expected]:
+    """The results of `run`, which computes `graph` with JAX, and their slack.
+
+    Args:
+        floor: Values smaller than this get the slack of one this large. By default it is the
+            result's median size, which suits sums, whose terms may cancel.
+    """
+    types = [*graph.input_types, *(type for node in graph.walk() for type in node.types)]
+    widths = [jnp.finfo(type.dtype).bits for type in types if _is_float(type)]
+    tolerance = _TOLERANCE[max(min(widths, default=32), 16)]
+    with precision_of(graph):
+        runs = [
+            list(map(np.asarray, jax.tree.leaves(run(*each))))
+            for each in (inputs, *_nudged(inputs, tolerance))
+        ]
+    return [_with_slack(first, rest, tolerance, floor) for first, *rest in zip(*runs, strict=True)]
+
+
+def _with_slack(
+    values: NDArray[Any], nearby: Arrays, tolerance: float, floor: float | None
+) -> Expected:
+    slack = np.zeros(values.shape)
+    for other in nearby:
+        slack = np.maximum(slack, np.nan_to_num(distance(other, values), posinf=0))
+    if not _is_float(values):
+        return Expected(values, np.where(slack > 0, slack + 0.5, 0))
+    sizes = distance(values, np.zeros(()))
+    finite = np.isfinite(sizes)
+    if floor is None:
+        floor = float(np.median(sizes[finite])) if finite.any() else 0
+    # Devices differ in whether they flush subnormal numbers to zero.
+    slack += tolerance * np.where(finite, sizes + floor, 0) + float(jnp.finfo(values.dtype).tiny)
+    return Expected(values, slack)
+
+
+def _is_float(tensor: Any) -> bool:
+    return jnp.issubdtype(tensor.dtype, jnp.inexact)
 
 
 def random_inputs(signature: Signature) -> Iterator[Arrays]:
@@ -54,7 +94,7 @@ def random_inputs(signature: Signature) -> Iterator[Arrays]:
 
     def draw(type: TensorType, signed: bool) -> NDArray[Any]:
         shape = [size if isinstance(size, int) else 3 + 2 * signed for size in type.shape]
-        if jnp.issubdtype(type.dtype, jnp.inexact):
+        if _is_float(type):
             return (rng.standard_normal(shape) if signed else rng.random(shape)).astype(type.dtype)
         if type.dtype == np.bool_:
             return np.asarray(rng.random(shape) < 0.5)
@@ -65,54 +105,15 @@ def random_inputs(signature: Signature) -> Iterator[Arrays]:
         yield [draw(type, signed) for type in signature.inputs]
 
 
-def disagreement(reference: Callable[..., Any], inputs: Arrays, actual: Arrays) -> str | None:
-    """How `actual` differs from the flat results of `reference`, or None if it does not."""
-    floats = [a for a in (*inputs, *actual) if jnp.issubdtype(a.dtype, jnp.inexact)]
-    tolerance = _TOLERANCE[min((jnp.finfo(a.dtype).bits // 8 for a in floats), default=4)]
-    expected = list(map(np.asarray, reference(*inputs)))
-    nearby: list[Arrays] = []
-    for position, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        if TensorType.of(got) != TensorType.of(wanted):
-            return f"result {position} is {TensorType.of(got)}, not {TensorType.of(wanted)}"
-        wrong = _mismatches(got, wanted, [], tolerance)
-        if wrong.any():
-            nearby = nearby or [reference(*nudged) for nudged in _nudged(inputs, tolerance)]
-            wrong = _mismatches(got, wanted, [each[position] for each in nearby], tolerance)
-        if wrong.any():
-            first = tuple(map(int, np.argwhere(wrong)[0]))
-            return (
-                f"{wrong.sum()} of the {wrong.size} values of result {position} are off; "
-                f"at {list(first)} it gives {got[first]}, not {wanted[first]}"
-            )
-    return None
-
-
 def _nudged(inputs: Arrays, tolerance: float) -> Iterator[Arrays]:
     """Opposite pairs, so that one of the two crosses any boundary that is close."""
     rng = np.random.default_rng(0)
-    for _ in range(_NUDGES):
+    for _ in range(_NUDGES if any(map(_is_float, inputs)) else 0):
         noises = [rng.uniform(-tolerance, tolerance, array.shape) / 2 for array in inputs]
         for sign in (1, -1):
             yield [
                 np.asarray(array * (1 + sign * noise)).astype(array.dtype)
-                if jnp.issubdtype(array.dtype, jnp.inexact)
+                if _is_float(array)
                 else array
                 for array, noise in zip(inputs, noises, strict=True)
             ]
-
-
-def _mismatches(
-    got: NDArray[Any], wanted: NDArray[Any], nearby: Arrays, tolerance: float
-) -> NDArray[np.bool_]:
-    if not jnp.issubdtype(wanted.dtype, jnp.inexact):
-        return np.all([got != np.asarray(each) for each in (wanted, *nearby)], axis=0)
-    got, wanted, *nearby = (
-        np.asarray(each).astype(np.complex128) for each in (got, wanted, *nearby)
-    )
-    sizes = np.abs(wanted)
-    typical = np.median(sizes[np.isfinite(sizes)]) if np.isfinite(sizes).any() else 0
-    with np.errstate(invalid="ignore"):
-        drift = [np.nan_to_num(np.abs(each - wanted), posinf=0) for each in (wanted, *nearby)]
-        slack = tolerance * (sizes + typical) + np.max(drift, axis=0)
-        close = (np.abs(got - wanted) <= slack) & np.isfinite(sizes)
-    return ~(close | (got == wanted) | (np.isnan(got) & np.isnan(wanted)))

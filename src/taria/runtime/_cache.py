@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from taria._files import read_bytes, write_atomically
+from taria._files import make_directory, read_bytes, write_atomically
 from taria.errors import FileError, ModuleError
 from taria.runtime._module import Module
 
@@ -29,7 +29,7 @@ def cached_module(key: Sequence[str], build: Callable[[], bytes]) -> Module:
     with contextlib.suppress(FileError, ModuleError):
         return Module(read_bytes(path))
     data = build()
-    with contextlib.suppress(FileError, OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileError):
+        make_directory(path.parent)
         write_atomically({path: data})
     return Module(data)

@@ -4,7 +4,8 @@ import hashlib
 import io
 import json
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from taria.errors import ModuleError
@@ -16,12 +17,22 @@ _CHECKSUM_LABEL = b"taria-sha256:"
 _DIGEST_LENGTH = 64
 
 
+@dataclass(frozen=True)
+class Dispatch:
+    """One launch of device code. On a CPU it has no block size."""
+
+    name: str
+    block_size: int | None
+    shared_mem: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     target: str
     arch: str
     driver: str
     functions: tuple[Signature, ...]
+    dispatches: Mapping[str, Sequence[Dispatch]]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -29,7 +40,11 @@ class Manifest:
             "target": self.target,
             "arch": self.arch,
             "driver": self.driver,
-            "functions": [signature_to_json(signature) for signature in self.functions],
+            "functions": [
+                signature_to_json(signature)
+                | {"dispatches": list(map(asdict, self.dispatches[signature.name]))}
+                for signature in self.functions
+            ],
         }
 
 
@@ -71,6 +86,10 @@ def unseal(data: bytes, name: str) -> Manifest:
             arch=fields["arch"],
             driver=fields["driver"],
             functions=tuple(map(signature_from_json, fields["functions"])),
+            dispatches={
+                function["name"]: [Dispatch(**each) for each in function["dispatches"]]
+                for function in fields["functions"]
+            },
         )
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
         raise ModuleError(f"{name} has an unreadable manifest: {error!r}", hint=again) from None

@@ -40,14 +40,6 @@ def open_device(uri: str) -> rt.HalDevice:
         return _devices[uri]
 
 
-def device_names(driver: str) -> list[str]:
-    """The devices that a driver finds. A driver that is absent finds none."""
-    try:
-        return [device["name"] for device in _driver(driver).query_available_devices()]
-    except _STATUSES:
-        return []
-
-
 def driver_of(uri: str) -> str:
     return uri.partition(":")[0]
 

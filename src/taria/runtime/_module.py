@@ -10,10 +10,10 @@ import iree.runtime as rt
 from numpy.typing import NDArray
 
 from taria._files import PathLike, read_bytes, write_atomically
+from taria._host import host_archs
 from taria.errors import ArgumentError, DeviceError, _choices_hint
 from taria.runtime import _container, _device, _nest
 from taria.runtime._signature import Signature, check_call, check_flat_call
-from taria.targets._host import host_archs
 
 
 def load(path: PathLike, device: str | None = None) -> "Module":
@@ -98,8 +98,7 @@ class Module:
     def _open(self) -> "_Session":
         with self._lock:
             if self._session is None:
-                self._check_processor()
-                device = _device.open_device(self._device)
+                device = self._open_device()
                 with _device.reporting(f"{self._device} cannot load the module"):
                     self._session = _Session(self._data, device)
             return self._session
@@ -109,13 +108,14 @@ class Module:
         with self._lock, _device.reporting(f"{signature.name} failed on {self._device}"):
             return session.invoke(signature, arrays)
 
-    def _check_processor(self) -> None:
-        """IREE does not, and the process would die of an illegal instruction."""
+    def _open_device(self) -> rt.HalDevice:
+        # IREE does not check this, and the process would die of an illegal instruction.
         if self.target == "cpu" and self.arch not in (archs := host_archs()):
             raise DeviceError(
                 f"the module needs an {self.arch} processor, and this one is {archs[-1]}",
                 hint=f"export it with --arch {archs[-1]}",
             )
+        return _device.open_device(self._device)
 
 
 class Function:
@@ -124,6 +124,11 @@ class Function:
     def __init__(self, module: Module, signature: Signature) -> None:
         self._module = module
         self.signature = signature
+
+    @property
+    def dispatches(self) -> list[_container.Dispatch]:
+        """Its launches in program order. One in a loop is listed once."""
+        return list(self._module._manifest.dispatches[self.signature.name])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         results = self._module._invoke(self.signature, check_call(self.signature, args, kwargs))

@@ -1,6 +1,14 @@
-"""What the compiler needs to know about a device."""
+"""The contract between the compiler and a device."""
 
+import shutil
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from taria.errors import TargetError
+
+# The shipped target whose code generator, and so whose faults, each driver's targets share.
+_FAMILIES = {"local-task": "cpu", "local-sync": "cpu", "hip": "rocm", "xla": "tpu"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,25 +29,52 @@ class GpuLimits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
-    """One architecture of one kind of device.
+class DeviceCode:
+    """The form of a target's device code, by the endings of the compiler's dumps."""
 
-    Attributes:
-        name: What users pass as `--target`.
-        arch: What users pass as `--arch`.
-        hardware: The facts that kernels are shaped by.
-        driver: The IREE runtime driver that runs its modules.
-        flags: The iree-compile flags that select it.
-        fallback_flags: Further flags for a second attempt, if iree-compile rejects a model.
-        assembly_suffix: The ending of its readable device code among iree-compile's dumps.
-        has_f64: Whether it computes in float64.
+    extension: str
+    binary: bool
+    listing: str | None = None  # The readable form.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """One architecture of one kind of device. docs/targets.md describes each field.
+
+    A subclass can change how its compiler is found and run.
     """
 
     name: str
     arch: str
-    hardware: VectorUnit | GpuLimits
+    vendor: str
     driver: str
-    flags: tuple[str, ...]
+    device: str
+    code: DeviceCode
+    hardware: VectorUnit | GpuLimits | None = None
+    aliases: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    block_size_flags: tuple[str, ...] = ()
     fallback_flags: tuple[str, ...] = ()
-    assembly_suffix: str
-    has_f64: bool = True
+    lacks: tuple[str, ...] = ()
+    compiler: str | None = None
+
+    @property
+    def family(self) -> str:
+        """The target whose optimizers this one gets, besides its own."""
+        return _FAMILIES.get(self.driver, self.driver)
+
+    def find_compiler(self) -> str:
+        """The path of its iree-compile: `compiler` if that is set, or else the installed one."""
+        if self.compiler is None:
+            from iree.compiler.tools.binaries import find_tool  # Only compiling needs it.
+
+            return find_tool("iree-compile")
+        if path := shutil.which(self.compiler):
+            return path
+        raise TargetError(f"cannot find {self.compiler!r}, the compiler of target {self.name!r}")
+
+    def compile(self, mlir: str, flags: Sequence[str]) -> subprocess.CompletedProcess[bytes]:
+        """Run the compiler once, with this target's flags and further ones."""
+        device = f"--iree-hal-target-device={self.device}"
+        command = [self.find_compiler(), "-", device, *self.flags, *flags]
+        return subprocess.run(command, input=mlir.encode(), capture_output=True, check=False)

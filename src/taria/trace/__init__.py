@@ -5,7 +5,7 @@ from taria.trace._evaluate import evaluate
 from taria.trace._graph import Graph, Node, Value, constant
 from taria.trace._op import Op, op
 from taria.trace._policy import Granularity, decompose
-from taria.trace._rewrite import expand, rewrite
+from taria.trace._rewrite import expand, replaces, rewrite
 
 __all__ = [
     "Granularity",
@@ -21,5 +21,6 @@ __all__ = [
     "from_tape",
     "op",
     "record",
+    "replaces",
     "rewrite",
 ]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, primitives
 
-from taria.errors import CompileError, SourceLine
+from taria.errors import SourceLine, UnsupportedError
 from taria.runtime import TensorType
 from taria.trace._graph import Graph, Node, Value, constant, map_bodies, placeholder
 from taria.trace._source import user_line
@@ -92,7 +92,7 @@ class _Builder:
         if op in _CONTROL_FLOW:
             attributes = map_bodies(attributes, ClosedJaxpr, inner.graph)
         if equation.effects:
-            raise CompileError(
+            raise UnsupportedError(
                 f"{op.name} cannot be lowered: it has a side effect",
                 where=source,
                 hint="a module cannot print, call back into Python or keep state",

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import jax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from taria.runtime import TensorType
+from taria.trace._capture import record
+from taria.trace._graph import BODY
 from taria.trace._op import Op
 
 # How many leading operands are symbolic sizes, which JAX passes to every function.
@@ -20,21 +22,22 @@ RESULT_SIZES = "taria.result_sizes"
 
 
 def bind_composite(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Sequence[Any]:
-    return _composite.bind(*arrays, op=op, attributes=tuple(attributes.items()))
+    own = {name: value for name, value in attributes.items() if name != BODY}
+    body = attributes.get(BODY) or record(
+        partial(op.decomposition, **own), *map(TensorType.of, arrays)
+    )
+    return _composite.bind(*arrays, name=op.name, attributes=tuple(own.items()), body=body)
 
 
-def _abstract_eval(*avals: Any, op: Op, attributes: Any) -> Any:
-    return op.abstract_eval(*avals, **dict(attributes))[0]
-
-
-def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, op: Op, attributes: Any) -> Any:
-    body = jax.make_jaxpr(partial(op.decomposition, **dict(attributes)))(*ctx.avals_in)
+def _lower(
+    ctx: mlir.LoweringRuleContext, *operands: Any, name: str, attributes: Any, body: Any
+) -> Any:
     # Let JAX outline the body, then turn its call into the composite.
-    call = mlir.core_call_lowering(ctx, *operands, name=op.name, call_jaxpr=body)[0].owner
+    call = mlir.core_call_lowering(ctx, *operands, name=name, call_jaxpr=body)[0].owner
     composite = stablehlo.CompositeOp(
         [result.type for result in call.results],
         list(call.operands),
-        name=ir.StringAttr.get(op.name),
+        name=ir.StringAttr.get(name),
         decomposition=call.attributes["callee"],
         composite_attributes=ir.DictAttr.get({key: _attribute(item) for key, item in attributes}),
     )
@@ -62,5 +65,5 @@ def _attribute(value: Any) -> Any:
 
 _composite = Primitive("taria.composite")
 _composite.multiple_results = True
-_composite.def_abstract_eval(_abstract_eval)
+_composite.def_abstract_eval(lambda *avals, body, **_: body.out_avals)
 mlir.register_lowering(_composite, _lower)

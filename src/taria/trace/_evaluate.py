@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from taria.trace._capture import record
-from taria.trace._graph import CONSTANT, Graph, Node, map_bodies
+from taria.trace._graph import BODY, CONSTANT, Graph, Node, map_bodies
 from taria.trace._precision import precision_of
 
 Bind = Callable[[Node, Sequence[Any], dict[str, Any]], Sequence[Any]]
@@ -17,8 +17,15 @@ def bind_op(node: Node, arrays: Sequence[Any], attributes: dict[str, Any]) -> Se
     """Apply a node's op to arrays."""
     if node.op is CONSTANT:
         return [attributes["value"]]
+    if BODY in attributes:
+        return jaxpr_as_fun(attributes[BODY])(*arrays)
     results = node.op.bind(*arrays, **node.op.get_bind_params(attributes))
     return results if node.op.multiple_results else [results]
+
+
+def rebind(node: Node, *arrays: Any, **changes: Any) -> Any:
+    """Apply a node's op again, to other arrays and with some attributes changed."""
+    return node.op.bind(*arrays, **node.op.get_bind_params({**node.attributes, **changes}))
 
 
 def evaluate(graph: Graph, *arrays: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """The DAG: immutable nodes whose ops are JAX primitives, lax's and ours."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from taria.runtime import TensorType
 
 INPUT = Primitive("input")
 CONSTANT = Primitive("constant")
+# The attribute of an op's node that holds its body, once passes may rewrite that.
+BODY = "<body>"
 
 
 class Value(NamedTuple):
@@ -57,6 +59,16 @@ class Node:
             for item in (value if isinstance(value, tuple) else (value,))
             if isinstance(item, Graph)
         ]
+
+    def upstream(self, through: Callable[["Node"], bool]) -> set["Node"]:
+        """This node and those that it depends on, looking past only the nodes that pass a test."""
+        seen, pending = {self}, [self]
+        while pending:
+            node = pending.pop()
+            new = {value.node for value in node.inputs} - seen if through(node) else set()
+            seen |= new
+            pending += new
+        return seen
 
     def __repr__(self) -> str:
         return f"<Node {self.op.name} -> {', '.join(map(str, self.types))}>"

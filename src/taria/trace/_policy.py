@@ -1,11 +1,12 @@
 """Granularity: which of Taria's ops stay whole in the StableHLO."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from taria.errors import OptimizerError
-from taria.trace._graph import Graph, Node, Value
+from taria.trace._capture import capture
+from taria.trace._graph import BODY, Graph, Node, Value
 from taria.trace._op import Op
 from taria.trace._rewrite import expand, rewrite
 
@@ -44,3 +45,20 @@ def decompose(graph: Graph, policy: Granularity) -> Graph:
     while any(map(is_due, graph.walk())):  # A body may call other ops.
         graph = rewrite(graph, inline_body)
     return graph
+
+
+def expose_bodies(graph: Graph, policy: Granularity, has_kernel: Callable[[Node], bool]) -> Graph:
+    """Decompose, and give each kept op that has no kernel its body as a nested graph.
+
+    That body is what will be compiled, so later passes must reach it.
+    """
+
+    def attach_body(node: Node) -> Sequence[Value] | None:
+        if not isinstance(node.op, Op) or has_kernel(node):
+            return None
+        function = partial(node.op.decomposition, **node.attributes)
+        body = capture(function, *(value.type for value in node.inputs))
+        attributes = {**node.attributes, BODY: expose_bodies(body, policy, has_kernel)}
+        return replace(node, attributes=attributes).results
+
+    return rewrite(decompose(graph, policy), attach_body)

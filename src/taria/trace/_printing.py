@@ -1,6 +1,7 @@
-"""The DAG as text."""
+"""The DAG as text, and as Graphviz source."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ def _graph_lines(graph: Graph, name: str, names: dict[Value, str]) -> Iterator[s
     for node in graph.nodes:
         arguments = [*(names[value] for value in node.inputs), *_attributes(node)]
         line = f"  {_define(node.results, names)} = {node.op.name}({', '.join(arguments)})"
-        yield f"{line}  # {Path(node.source.file).name}:{node.source.line}" if node.source else line
+        yield f"{line}  # {_line(node)}" if node.source else line
         for body in node.bodies:
             yield from (f"    {text}" for text in _graph_lines(body, "body", names))
     yield f"  return {', '.join(names[value] for value in graph.outputs)}"
@@ -52,3 +53,37 @@ def _is_code(value: Any) -> bool:
     if isinstance(value, tuple):
         return any(map(_is_code, value))
     return isinstance(value, Graph | Jaxpr | ClosedJaxpr) or callable(value)
+
+
+def format_dot(graphs: Mapping[str, Graph]) -> str:
+    """Graphviz source, with a cluster for each function and for each body inside one."""
+    numbers = itertools.count()
+
+    def cluster(graph: Graph, title: str) -> Iterator[str]:
+        ids = {
+            node: f"n{next(numbers)}" for node in (*(v.node for v in graph.inputs), *graph.nodes)
+        }
+        result = f"n{next(numbers)}"
+        yield f"subgraph cluster_{result} {{"
+        yield f"label={_quoted(title)};"
+        for node, name in ids.items():
+            lines = [node.op.name, *map(str, node.types), *filter(None, [_line(node)])]
+            yield f"{name} [label={_quoted(*lines)}];"
+            yield from (f"{ids[value.node]} -> {name};" for value in node.inputs)
+            for body in node.bodies:
+                yield from cluster(body, f"body of {node.op.name}")
+        yield f'{result} [label="return"];'
+        yield from (f"{ids[value.node]} -> {result};" for value in graph.outputs)
+        yield "}"
+
+    clusters = (line for name, graph in graphs.items() for line in cluster(graph, name))
+    return "\n".join(["digraph taria {", "node [shape=box];", *clusters, "}"]) + "\n"
+
+
+def _line(node: Node) -> str | None:
+    return node.source and f"{Path(node.source.file).name}:{node.source.line}"
+
+
+def _quoted(*lines: str) -> str:
+    escaped = (line.replace("\\", "\\\\").replace('"', '\\"') for line in lines)
+    return '"' + "\\n".join(escaped) + '"'

@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from taria.errors import OptimizerError
+from jax.extend.core import Primitive
+
+from taria.errors import OptimizerError, SourceLine
 from taria.trace._capture import apply_tape, record
 from taria.trace._graph import INPUT, Graph, Node, Value, map_bodies
 
@@ -42,10 +44,44 @@ def rewrite(
     return Graph(graph.inputs, tuple(placed), tuple(renamed[value] for value in graph.outputs))
 
 
+def assemble(inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """The graph of just the nodes behind `outputs`."""
+    placed: dict[Node, None] = {}
+    _place(outputs, placed)
+    return Graph(tuple(inputs), tuple(placed), tuple(outputs))
+
+
 def expand(node: Node, function: Callable[..., Any]) -> list[Value]:
     """A replacement for `node`, traced from an ordinary function of its inputs."""
-    tape = record(function, *(value.type for value in node.inputs))
-    return apply_tape(tape, node.inputs, node.source)
+    return apply(function, node.inputs, node.source)
+
+
+def apply(
+    function: Callable[..., Any], inputs: Sequence[Value], source: SourceLine | None
+) -> list[Value]:
+    """The results of an ordinary function, traced on values of a graph."""
+    return apply_tape(record(function, *(value.type for value in inputs)), inputs, source)
+
+
+def replaces(*ops: Primitive) -> Callable[[Callable[..., Any]], Callable[..., Graph]]:
+    """Make a pass from `function(node, *arrays)`, which gives what replaces a node of these ops.
+
+    It returns None to keep the node. Keyword arguments of the pass are handed on to it.
+    """
+
+    def make_pass(function: Callable[..., Any]) -> Callable[..., Graph]:
+        def run(graph: Graph, **options: Any) -> Graph:
+            def rule(node: Node) -> Sequence[Value] | None:
+                if node.op not in ops:
+                    return None
+                return expand(node, partial(function, node, **options)) or None
+
+            return rewrite(graph, rule)
+
+        run.__name__, run.__doc__ = function.__name__, function.__doc__
+        return run
+
+    return make_pass
 
 
 def _place(values: Iterable[Value], placed: dict[Node, None]) -> None:

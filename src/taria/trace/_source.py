@@ -6,11 +6,13 @@ import re
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from jax._src import config
 
 from taria.errors import ModelError, SourceLine, TariaError
 
@@ -45,6 +47,11 @@ def definition_line(function: Callable[..., Any]) -> SourceLine | None:
     if lines and lines[0].startswith("@"):
         first += next((n for n, text in enumerate(lines) if text.startswith("def ")), 0)
     return user_line([(code.co_filename, first)])
+
+
+def without_locations() -> AbstractContextManager[Any]:
+    """Keep paths out of what JAX lowers, so that it is the same from any directory."""
+    return config.traceback_in_locations_limit(0)
 
 
 def summary(error: BaseException) -> str:

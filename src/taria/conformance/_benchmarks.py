@@ -1,0 +1,44 @@
+"""The work that a GPU check times."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jax import lax
+from numpy.typing import NDArray
+
+from taria.conformance._case import Case
+from taria.dsl import f32, gpu, nearest_codeword
+from taria.models import NeuralEncoder
+from taria.quant import VectorQuantizer
+
+
+def _repeating(*shape: int) -> NDArray[Any]:
+    """Random numbers with a short period, which take no room in a bundle."""
+    return np.resize(np.random.default_rng(shape).random(1021, f32), shape)
+
+
+@gpu.kernel(block_size=256, shared_mem="32kb")
+def _compress_chunk(chunk: Any) -> Any:
+    return VectorQuantizer.apply(NeuralEncoder.encode(chunk))
+
+
+def _downsample(x: Any, w: Any) -> Any:
+    return lax.conv_general_dilated(
+        x, w, (2, 2), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _upsample(x: Any, w: Any) -> Any:
+    return lax.conv_transpose(x, w, (2, 2), "SAME")
+
+
+def benchmark_cases() -> Iterator[Case]:
+    filters = _repeating(5, 5, 128, 128) - 0.5
+    for name, function, *arguments in [
+        ("compress_chunk_1024x1024", _compress_chunk, _repeating(1024, 1024)),
+        ("conv_5x5_128_at_96x64", _downsample, _repeating(1, 64, 96, 128), filters),
+        ("conv_transposed_5x5_128_at_24x16", _upsample, _repeating(1, 16, 24, 128), filters),
+        ("codewords_16384_of_256x32", nearest_codeword, _repeating(16384, 32), _repeating(256, 32)),
+    ]:
+        yield Case(name, function, arguments, timed=True)  # type: ignore[arg-type]

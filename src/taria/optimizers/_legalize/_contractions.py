@@ -1,0 +1,115 @@
+"""Dots and convolutions."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from taria.dsl import bf16, f32, i32
+from taria.trace import Graph, Node, Value, expand, replaces, rewrite
+from taria.trace._evaluate import rebind
+from taria.trace._graph import INPUT
+
+CONTRACTIONS = (lax.dot_general_p, lax.conv_general_dilated_p)
+
+
+@replaces(lax.conv_general_dilated_p)
+def crop_before_convolving(node: Node, x: Array, weights: Array) -> Array | None:
+    """Negative padding becomes a slice. Here it is XLA's CPU backend that goes wrong."""
+    padding, dilations = list(node.attributes["padding"]), node.attributes["lhs_dilation"]
+    if all(not isinstance(side, int) or side >= 0 for sides in padding for side in sides):
+        return None
+    edges = [(0, 0, 0)] * x.ndim
+    spatial = node.attributes["dimension_numbers"].lhs_spec[2:]
+    for n, (axis, dilation) in enumerate(zip(spatial, dilations, strict=True)):
+        # Dropping one input also drops the holes beside it, some of which must come back.
+        drops = [min(side // dilation, 0) for side in padding[n]]
+        if x.shape[axis] + sum(drops) < 1:
+            return jnp.zeros(node.types[0].shape, node.types[0].dtype)
+        edges[axis] = (*drops, 0)
+        padding[n] = tuple(s - drop * dilation for s, drop in zip(padding[n], drops, strict=True))
+    kept = tuple(slice(-low, high or None) for low, high, _ in edges)
+    return rebind(node, x[kept], weights, padding=tuple(padding))
+
+
+@replaces(lax.conv_general_dilated_p)
+def split_grouped_convolutions(node: Node, x: Array, weights: Array) -> Array | None:
+    """One convolution for each group: in SPIR-V the groups race. Depthwise ones are sound."""
+    x_layout, weight_layout, y_layout = node.attributes["dimension_numbers"]
+    features, batches = (node.attributes[f"{kind}_group_count"] for kind in ("feature", "batch"))
+    groups = features * batches
+    if groups == 1 or (weights.shape[weight_layout[1]] == 1 and batches == 1):
+        return None
+    parts = zip(
+        jnp.split(x, groups, x_layout[1 if features > 1 else 0]),
+        jnp.split(weights, groups, weight_layout[0]),
+        strict=True,
+    )
+    results = [rebind(node, *part, feature_group_count=1, batch_group_count=1) for part in parts]
+    return jnp.concatenate(results, y_layout[1])
+
+
+@replaces(*CONTRACTIONS)
+def widen_integer_operands(node: Node, *operands: Array) -> Array | None:
+    """IREE extends narrow integers with the wrong sign, so give it signed ones of full width."""
+    (result,) = node.types
+    if all(jnp.issubdtype(operand.dtype, jnp.inexact) for operand in operands):
+        return None
+    if jnp.issubdtype(result.dtype, jnp.inexact):
+        wide = jnp.promote_types(result.dtype, f32)
+    else:  # Products wrap alike in any width and sign, so the low bits are the answer.
+        wide = jnp.dtype("int64") if result.dtype.itemsize == 8 else i32
+    if all(tensor.dtype == wide for tensor in (*operands, result)):
+        return None
+    widened = [operand.astype(wide) for operand in operands]
+    return rebind(node, *widened, preferred_element_type=wide).astype(result.dtype)
+
+
+@replaces(*CONTRACTIONS)
+def widen_bf16_operands(node: Node, *operands: Array) -> Array | None:
+    """SPIR-V has no bf16, and IREE's emulation of it breaks inside a contraction."""
+    if all(operand.dtype != bf16 for operand in operands):
+        return None
+    widened = [lax.optimization_barrier(operand.astype(f32)) for operand in operands]
+    result = lax.optimization_barrier(rebind(node, *widened, preferred_element_type=f32))
+    return result.astype(node.types[0].dtype)
+
+
+def fence_casts_into_contractions(graph: Graph) -> Graph:
+    """IREE folds a cast from an integer into the dot that it feeds, and forgets its sign."""
+    if not any(map(_is_integer_cast, graph.walk())):
+        return graph
+    arguments = {value.node for value in graph.inputs}
+
+    def may_be_cast(node: Node) -> bool:
+        # IREE may inline a loop or a branch, so what crosses its boundary is suspect.
+        return (
+            _is_integer_cast(node)
+            or bool(node.bodies)
+            or (node.op is INPUT and node not in arguments)
+        )
+
+    def rule(node: Node) -> Sequence[Value] | None:
+        if node.op not in CONTRACTIONS:
+            return None
+        suspects = [
+            any(map(may_be_cast, value.node.upstream(_is_fusable))) for value in node.inputs
+        ]
+        return expand(node, partial(_fenced, node, suspects)) if any(suspects) else None
+
+    return rewrite(graph, rule)
+
+
+def _is_integer_cast(node: Node) -> bool:
+    return node.op is lax.convert_element_type_p and node.inputs[0].type.dtype.kind in "biu"
+
+
+def _is_fusable(node: Node) -> bool:
+    return node.op not in (*CONTRACTIONS, lax.optimization_barrier_p)
+
+
+def _fenced(node: Node, suspects: Sequence[bool], *operands: Array) -> Any:
+    pairs = zip(operands, suspects, strict=True)
+    return rebind(node, *(lax.optimization_barrier(x) if suspect else x for x, suspect in pairs))

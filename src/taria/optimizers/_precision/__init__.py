@@ -1,0 +1,1 @@
+"""What is computed in 16 bits, and what in 32. See docs/precision.md."""
