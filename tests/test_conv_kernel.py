@@ -60,12 +60,12 @@ CASES = {
 def test_shapes_of_every_kind(arch):
     require("x86", arch in ["host", *host_archs()], f"this processor cannot run {arch}")
     built = build(CASES, "cpu", arch=arch)
-    assert built.dag().count("taria.tiled_conv") == len(CASES)
+    assert str(built.graphs).count("taria.tiled_conv") == len(CASES)
     assert_matches_jax(built.module(), CASES)
 
 
 def test_every_layout_of_lanes_is_among_the_cases():
-    dag = build(CASES, "cpu", arch="x86-64-v3").dag()
+    dag = str(build(CASES, "cpu", arch="x86-64-v3").graphs)
     assert all(f"along='{along}'" in dag for along in ("outputs", "inputs", "groups"))
 
 
@@ -118,7 +118,7 @@ def test_bf16_accumulates_in_f32():
 
 def test_constant_weights_are_packed_at_compile_time():
     function, x, w = CASES["strided"]
-    dag = build({"f": (lambda x: function(x, w), x)}, "cpu").dag()
+    dag = str(build({"f": (lambda x: function(x, w), x)}, "cpu").graphs["f"])
     assert [line.split(" = ")[1].split("(")[0] for line in dag.splitlines()[1:-2]] == [
         "constant",
         "taria.tiled_conv",
@@ -141,7 +141,7 @@ def test_any_batch_size():
 def test_the_kernel_is_vectorised_for_x86_and_arm():
     case = {"f": CASES["strided"]}
     for arch, instruction in [("x86-64-v3", "ymm"), ("x86-64-v4", "zmm"), ("aarch64", ".4s")]:
-        (code,) = build(case, "cpu", arch=arch).assembly().values()
-        kernel = code.partition("\ntaria_tiled_conv_0:")[2].partition(".Lfunc_end")[0]
+        (code,) = build(case, "cpu", arch=arch).device_files(".s").values()
+        kernel = code.decode().partition("\ntaria_tiled_conv_0:")[2].partition(".Lfunc_end")[0]
         fused = [line for line in kernel.splitlines() if "fmadd" in line or "fmla" in line]
         assert len(fused) >= 12 and all(instruction in line for line in fused)

@@ -47,12 +47,18 @@ def test_each_function_has_its_own_block_size_and_the_right_answer():
     require_vulkan()
     cases = {f"f{n}": (gpu.kernel(block_size=n)(busy), *ARGUMENTS) for n in (1, 50, 1024)}
     module = build(cases, "vulkan").module()
-    assert [{d.block_size for d in module[name].dispatches} for name in cases] == [{1}, {50}, {1024}]
+    assert [{d.block_size for d in module[name].dispatches} for name in cases] == [
+        {1},
+        {50},
+        {1024},
+    ]
     assert_matches_jax(module, cases)
 
 
 def test_shared_memory_is_what_the_device_code_declares():
-    built = build({"f": (jnp.matmul, floats(256, 256, dtype=f16), floats(256, 256, dtype=f16))}, "rocm")
+    built = build(
+        {"f": (jnp.matmul, floats(256, 256, dtype=f16), floats(256, 256, dtype=f16))}, "rocm"
+    )
     (dispatch,) = built.module()["f"].dispatches
     assert dispatch.shared_mem > 0
     assert f".group_segment_fixed_size: {dispatch.shared_mem}\n" in listing(built)
@@ -115,4 +121,6 @@ def test_an_exports_flags(cli):
     Path("m.taria").write_text("@gpu.kernel\ndef f(x: Tensor[f32, 64]):\n    return -x\n")
     flag = "--flag=--iree-cuda-target-features=+ptx80"
     assert ".version 8.0" in cli("export", "m.taria", "-t", "cuda", flag, "--emit", "asm").out
-    np.testing.assert_array_equal(taria.compile("m.taria", flags=["--iree-opt-level=O2"])(floats(64)), -floats(64))
+    np.testing.assert_array_equal(
+        taria.compile("m.taria", flags=["--iree-opt-level=O2"])(floats(64)), -floats(64)
+    )

@@ -116,7 +116,7 @@ class TestDeviceCode:
     def test_spirv_val_accepts_the_spirv(self, model, tmp_path):
         require_tool("spirv-val")
         for spirv in device_code(model, "vulkan", tmp_path, "*.spv"):
-            subprocess.run(["spirv-val", "--target-env", "vulkan1.1", spirv], check=True)
+            subprocess.run(["spirv-val", "--target-env", "vulkan1.2", spirv], check=True)
 
 
 def test_the_search_kernel_has_the_entry_points_block_size(cli):

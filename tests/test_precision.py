@@ -92,27 +92,38 @@ def test_norms_against_float64(runnable, dtype):
 
 def test_jax_alone_would_fail_that():
     x = rows(4096, bf16)
-    error = np.abs(np.asarray(HAND_WRITTEN["by_var"][0](jnp.asarray(x)), float) - layer_norm(x.astype(float)))
+    error = np.abs(
+        np.asarray(HAND_WRITTEN["by_var"][0](jnp.asarray(x)), float) - layer_norm(x.astype(float))
+    )
     assert error.max() > 0.1
 
 
 @pytest.mark.parametrize("inverse", [False, True])
 def test_gdn_against_float64(runnable, inverse):
     layer, x = nn.GDN(48, inverse=inverse, dtype=bf16), rows(48, bf16)
-    beta, gamma = (np.square(np.asarray(p[...])).astype(float) for p in (layer.beta_root, layer.gamma_root))
+    beta, gamma = (
+        np.square(np.asarray(p[...])).astype(float) for p in (layer.beta_root, layer.gamma_root)
+    )
 
     def by_hand(x):
-        return x * (jnp.square(x) @ gamma.astype(bf16) + beta.astype(bf16)) ** (0.5 if inverse else -0.5)
+        return x * (jnp.square(x) @ gamma.astype(bf16) + beta.astype(bf16)) ** (
+            0.5 if inverse else -0.5
+        )
 
     module = build({"layer": (layer, x), "by_hand": (by_hand, x)}, runnable).module()
-    exact = x.astype(float) * (np.square(x.astype(float)) @ gamma + beta) ** (0.5 if inverse else -0.5)
+    exact = x.astype(float) * (np.square(x.astype(float)) @ gamma + beta) ** (
+        0.5 if inverse else -0.5
+    )
     for name in module:
         assert_rounded_once(module[name](x), exact, name)
 
 
 def test_scale_and_shift_stay_in_the_models_dtype():
     scale = floats(8, dtype=bf16)
-    for norm in (nn.LayerNorm(8, dtype=bf16), lambda x: HAND_WRITTEN["by_var"][0](x) * scale + scale):
+    for norm in (
+        nn.LayerNorm(8, dtype=bf16),
+        lambda x: HAND_WRITTEN["by_var"][0](x) * scale + scale,
+    ):
         filecheck(
             taria.lower(norm, floats(2, 8, dtype=bf16), optimize=False),
             """
@@ -200,7 +211,9 @@ def test_the_first_model_in_bf16(cli, runnable):
     outcome = cli("export", SEMANTIC_CHUNK, "--dtype", "bf16", "-t", runnable, "--verify")
     assert outcome.out.count("agrees with JAX") == 2, outcome.err
     assert "chunk: bf16[1024, 1024]) -> i8[32, 32]" in cli("inspect", "semantic_chunk.vmfb").out
-    assert Path("semantic_chunk.vmfb").stat().st_size < len(bytes(taria.compile(SEMANTIC_CHUNK, target=runnable)))
+    assert Path("semantic_chunk.vmfb").stat().st_size < len(
+        bytes(taria.compile(SEMANTIC_CHUNK, target=runnable))
+    )
 
 
 def test_layers_check_their_input_and_train():

@@ -122,7 +122,11 @@ def test_a_subclass_decides_how_to_compile():
 def test_a_list_of_targets_writes_a_module_for_each(cli, model):
     assert cli("export", model, "-t", "cpu,cuda", "-t", "amd", "--arch", "sm_89").status == 0
     modules = {path.name: taria.load(path).arch for path in Path().glob("*.vmfb")}
-    assert modules == {"m.cpu.vmfb": get_target("cpu").arch, "m.cuda.vmfb": "sm_89", "m.rocm.vmfb": "gfx942"}
+    assert modules == {
+        "m.cpu.vmfb": get_target("cpu").arch,
+        "m.cuda.vmfb": "sm_89",
+        "m.rocm.vmfb": "gfx942",
+    }
 
 
 def test_if_one_target_fails_none_is_written(cli):
@@ -138,7 +142,7 @@ def test_if_one_target_fails_none_is_written(cli):
         ({"cuda": ["H100"], "vulkan": ["H100"]}, 90, ("cuda", "sm_90")),
         ({"cuda": ["Orin"]}, 87, ("cuda", "sm_86")),
         ({"cuda": ["unknown"]}, None, ("cuda", "sm_75")),
-        ({"cuda": ["V100"], "vulkan": ["V100"]}, 70, ("vulkan", "spirv1.3")),
+        ({"cuda": ["V100"], "vulkan": ["V100"]}, 70, ("vulkan", "spirv1.4")),
         ({"hip": ["Radeon"], "vulkan": ["Radeon"]}, None, ("rocm", "gfx1100")),
         ({"metal": ["M2"]}, None, ("metal", "apple")),
         ({"vulkan": ["llvmpipe (LLVM 15)"]}, None, ("cpu", get_target("cpu", "host").arch)),
@@ -147,7 +151,9 @@ def test_if_one_target_fails_none_is_written(cli):
 def test_auto_picks_the_best_device(monkeypatch, tmp_path, devices, capability, expected):
     for node, version in enumerate([0, 110000]):
         (tmp_path / str(node)).mkdir()
-        (tmp_path / str(node) / "properties").write_text(f"simd_count 1\ngfx_target_version {version}\n")
+        (tmp_path / str(node) / "properties").write_text(
+            f"simd_count 1\ngfx_target_version {version}\n"
+        )
     monkeypatch.setattr(_detect, "_AMD_NODES", tmp_path)
     monkeypatch.setattr(_detect, "device_names", lambda driver: devices.get(driver, []))
     monkeypatch.setattr(_detect, "_cuda_capability", lambda: capability)
@@ -161,7 +167,10 @@ def test_auto_runs_here():
 def test_tpu_writes_an_artifact_for_each_function(cli):
     assert cli("export", SEMANTIC_CHUNK, "-t", "tpu").status == 0
     data = Path("semantic_chunk.decompress_chunk.jaxexport").read_bytes()
-    artifact, codes = jax.export.deserialize(bytearray(data)), np.arange(1024).astype("i1").reshape(32, 32)
+    artifact, codes = (
+        jax.export.deserialize(bytearray(data)),
+        np.arange(1024).astype("i1").reshape(32, 32),
+    )
     assert "tpu" in artifact.platforms and str(ROOT).encode() not in data
     expected = taria.compile(SEMANTIC_CHUNK)["decompress_chunk"](codes)
     np.testing.assert_allclose(artifact.call(codes), expected, atol=1e-5)
@@ -173,8 +182,13 @@ def test_tpu_writes_an_artifact_for_each_function(cli):
 
 def test_an_installed_plugin_adds_a_target_and_its_optimizer(tmp_path):
     offline = ["--no-deps", "--no-build-isolation", "--no-index", f"--target={tmp_path / 'site'}"]
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *offline, ROOT / "examples/plugin"], check=True)
-    (tmp_path / "m.taria").write_text("import jax.numpy as jnp\n" + MODEL.replace("x * 2", "jnp.tanh(x)"))
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", *offline, ROOT / "examples/plugin"],
+        check=True,
+    )
+    (tmp_path / "m.taria").write_text(
+        "import jax.numpy as jnp\n" + MODEL.replace("x * 2", "jnp.tanh(x)")
+    )
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
 
     def run(*arguments):
@@ -197,5 +211,7 @@ def test_a_broken_plugin_is_named(tmp_path, monkeypatch):
     (metadata / "METADATA").write_text("Name: broken\nVersion: 1.0\n")
     (metadata / "entry_points.txt").write_text("[taria.test]\nbad = no_such_module:X\n")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(TargetError, match=r"'bad' failed to load.*\n.*uninstall the package broken"):
+    with pytest.raises(
+        TargetError, match=r"'bad' failed to load.*\n.*uninstall the package broken"
+    ):
         load_plugins("taria.test", print, TargetError)

@@ -1,4 +1,4 @@
-"""Compiling cases into a bundle: modules, inputs, JAX's results, and the program that checks them."""
+"""Compiling cases into a bundle: modules, inputs, JAX's results, and a program to check them."""
 
 import io
 import json

@@ -16,6 +16,7 @@ from taria.runtime._types import DTYPES
 _Function = Callable[..., Any]
 _AWKWARD_SHAPES = [(), (0, 3), (1,)]
 _WIDE = ("f64", "i64", "u64")
+_ALL_FLOATS = (*FLOATS, "f64")
 
 
 def _named(module: Any, names: str) -> dict[str, _Function]:
@@ -32,10 +33,10 @@ _FAMILIES: Sequence[tuple[int, Sequence[str], dict[str, Any], dict[str, _Functio
     (1, FLOATS, _EXACT, _named(jnp, "floor ceil round trunc isnan isfinite signbit")),
     (1, FLOATS, _EXACT, {"round_away": lax.round}),
     (1, (*FLOATS, *SIGNED), _EXACT, _named(jnp, "abs sign negative")),
-    (1, (*FLOATS, "f64"), _RELATIVE, _named(jnp, "sqrt exp log tanh square reciprocal")),
-    (1, FLOATS, _RELATIVE, _named(jnp, "cbrt exp2 expm1 log1p log2 sinh cosh arcsin arctan")),
-    (1, FLOATS, _RELATIVE, _named(jnp, "arccos arcsinh arccosh arctanh")),
-    (1, FLOATS, _RELATIVE, _named(lax, "rsqrt logistic erf erfc erf_inv")),
+    (1, _ALL_FLOATS, _RELATIVE, _named(jnp, "sqrt exp log tanh square reciprocal")),
+    (1, _ALL_FLOATS, _RELATIVE, _named(jnp, "cbrt exp2 expm1 log1p log2 sinh cosh arcsin arctan")),
+    (1, _ALL_FLOATS, _RELATIVE, _named(jnp, "arccos arcsinh arccosh arctanh")),
+    (1, _ALL_FLOATS, _RELATIVE, _named(lax, "rsqrt logistic erf erfc erf_inv")),
     (1, FLOATS, _RELATIVE, {"cube": lambda x: x**3, "inverse_square": lambda x: x**-2}),
     (1, FLOATS, _RELATIVE, _named(jax.nn, "relu softplus")),
     (1, FLOATS, _ABSOLUTE, _named(jnp, "sin cos tan") | _named(jax.nn, "silu elu")),
@@ -45,7 +46,7 @@ _FAMILIES: Sequence[tuple[int, Sequence[str], dict[str, Any], dict[str, _Functio
     (1, INTEGERS, _EXACT, _named(lax, "population_count clz")),
     (2, (*NUMBERS, *_WIDE), _RELATIVE, _named(jnp, "add subtract multiply")),
     (2, (*NUMBERS, "bool"), _EXACT, _named(jnp, "maximum minimum less greater_equal not_equal")),
-    (2, FLOATS, _RELATIVE, _named(jnp, "divide power arctan2 hypot")),
+    (2, _ALL_FLOATS, _RELATIVE, _named(jnp, "divide power arctan2 hypot")),
     (2, FLOATS, _EXACT, _named(jnp, "copysign nextafter fmod")),
     (2, FLOATS, _ABSOLUTE, _named(jnp, "logaddexp remainder")),
     (2, (*INTEGERS, "i64"), _EXACT, _named(jnp, "floor_divide remainder") | _named(lax, "div rem")),

@@ -109,11 +109,13 @@ _MOVES: dict[str, _Maker] = {
     ),
     "scatter_max": lambda d: (lambda x, i, v: x.at[i].max(v), d(9, 2), _wild(d, 31), d(31, 2)),
     "sort": _over_shapes(lambda x: (jnp.sort(x), jnp.argsort(x, 0)), (5, 37), (1,), (0,)),
+    "long_sort": _over_shapes(lambda x: (jnp.sort(x, 0), jnp.argsort(x, 0)), (1001, 2)),
     "max": _reduction(jnp.max, empty=False),
     "min": _reduction(jnp.min, empty=False),
     "argmax": _reduction(jnp.argmax, empty=False),
     "argmin": _reduction(jnp.argmin, empty=False),
     "any": _reduction(jnp.any),
+    "select_rows": lambda d: (lambda c, x: jnp.where(c > 0, x, x[::-1]), d(8, 1), d(8, 32)),
     "select_n": lambda d: (lax.select_n, d.between(0, 3, 7), d(7), d(7), d(7)),
     "switch": lambda d: (
         lambda i, x: [lax.switch(n, [jnp.flip, lambda x: x, jnp.zeros_like], x) for n in i],
@@ -126,10 +128,14 @@ _MOVES: dict[str, _Maker] = {
 
 _ARITHMETIC: dict[str, _Maker] = {
     "sum": _reduction(jnp.sum),
+    "centring": _over_shapes(lambda x: (x - x.max(0), x - x.max(1)[:, None]), (5, 19), (16, 64)),
+    "aligned": _over_shapes(
+        lambda x: (x * x + x, x.T[::2], x[:, 1:] - x[:, :-1]), (8, 64), (6, 10)
+    ),
     "prod": _over_shapes(lambda x: x.prod(-1), (5, 3), (0,)),
     "mean": _over_shapes(lambda x: x.astype(f32).mean(0), (37, 5)),
     "cumsum": _over_shapes(lambda x: (x.cumsum(0), lax.cummax(x, x.ndim - 1, True)), (9, 5), (1,)),
-    "top_k": lambda d: (lambda x: lax.top_k(x, 3), d(5, 37)),
+    "top_k": _over_shapes(lambda x: lax.top_k(x, 3), (5, 37), (300,)),
     "scatter_add": lambda d: (lambda x, i, v: x.at[i].add(v), d(9, 2), _wild(d, 31), d(31, 2)),
     "scatter_clip": lambda d: (lambda x, i: x.at[i].add(1, mode="clip"), d(9), _wild(d, 31)),
     "max_pool": lambda d: (
@@ -212,7 +218,10 @@ _ON_F32: dict[str, _Maker] = {
     "fft_as_complex": _over_shapes(jnp.fft.fft2, (4, 6)),
     "fft_long": _over_shapes(lambda x: jnp.fft.rfft(x).real, (6000,)),
     "long_sum": _over_shapes(lambda x: (jnp.abs(x).sum(), x.max(), x.argmin()), (300_007,)),
-    "long_dot": _over_shapes(lambda x: x @ x, (300_007,)),
+    "long_dot": _over_shapes(lambda x: x.T @ x, (300_007,), (70_000, 3)),
+    "long_cumsum": _over_shapes(lambda x: jnp.abs(x).cumsum(), (70_001,)),
+    "running_logsumexp": _over_shapes(lambda x: lax.cumlogsumexp(x, 1, True), (3, 9)),
+    "small_angles": _over_shapes(lambda x: jnp.sin(x * 1e-7) / jnp.tan(x * 2e-7), (37,)),
     "bitcast": _over_shapes(lambda x: (x.view("i4"), x.view("u1"), x.view("u2").view(f32)), (3, 4)),
     "frexp": _over_shapes(lambda x: jnp.ldexp(*jnp.frexp(x)), (7,)),
     "reduce_precision": _over_shapes(lambda x: lax.reduce_precision(x, 5, 7), (37,)),

@@ -18,6 +18,7 @@ from taria.export._launch import list_dispatches, set_block_size
 from taria.export._link import link
 from taria.export._mlir import to_text
 from taria.export._scratch import reuse_scratch_memory
+from taria.export._spirv import mend_spirv, reinterpret_bf16_in_place
 from taria.export._splice import splice_kernels
 from taria.runtime import Dispatch
 from taria.targets import GpuLimits, Target, VectorUnit
@@ -60,11 +61,14 @@ class Compilation:
         self._target = target
         self._flags = (*_COMMON_FLAGS, *flags)
         self._reuses_scratch = optimize and isinstance(target.hardware, VectorUnit)
+        self._is_spirv = target.family in ("vulkan", "metal")
         self._modules: list[tuple[Unit, ir.Module]] = []
         for unit in units:
             with ir.Context():
                 module = ir.Module.parse(unit.stablehlo)
                 splice_kernels(module, kernels, target, unit.block_size)
+                if self._is_spirv:
+                    reinterpret_bf16_in_place(module)
             self._modules.append((unit, module))
 
     @property
@@ -127,6 +131,8 @@ class Compilation:
             dispatches.update(list_dispatches(module, on_gpu=on_gpu))
             if self._reuses_scratch:
                 reuse_scratch_memory(module)
+            if self._is_spirv:
+                mend_spirv(module)
 
         on_gpu = isinstance(self._target.hardware, GpuLimits)
         stops: dict[str, Callable[[ir.Module], None]] = {}

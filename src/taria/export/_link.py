@@ -8,7 +8,7 @@ from taria.export._mlir import rename_symbols, to_text
 
 
 def link(units: Sequence[bytes]) -> str:
-    """Each unit keeps its own globals and device code. Only its public functions keep their names."""
+    """Each unit keeps its own globals and device code. Only public functions keep their names."""
     with ir.Context():
         first, *others = map(ir.Module.parse, units)
         for number, unit in enumerate(others, start=1):

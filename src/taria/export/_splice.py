@@ -84,14 +84,14 @@ def _define(
     build_executable(name, program, [value.type for value in inputs + results], target)
 
 
+def unknown_sizes(value: ir.Value) -> list[ir.Value]:
+    axes = filter(value.type.is_dynamic_dim, range(value.type.rank))
+    return [tensor.dim(value, index_constant(axis)) for axis in axes]
+
+
 def _dispatch(name: str, composite: ir.Operation) -> None:
     inputs = _inputs(composite)
-    input_sizes = [
-        tensor.dim(value, index_constant(axis))
-        for value in inputs
-        for axis in range(value.type.rank)
-        if value.type.is_dynamic_dim(axis)
-    ]
+    input_sizes = [size for value in inputs for size in unknown_sizes(value)]
     result_sizes = [
         tensor.dim(inputs[operand], index_constant(axis))
         for operand, axis in _attribute(composite, RESULT_SIZES, ())

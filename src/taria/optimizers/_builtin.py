@@ -8,8 +8,18 @@ from taria.dsl._lang import KernelChoice
 from taria.kernels import _codewords, _conv
 from taria.optimizers._codewords import search_in_f32
 from taria.optimizers._conv import tile_convolutions
-from taria.optimizers._legalize import _contractions, _fft, _indexing, _integers, _math
-from taria.optimizers._legalize._refusals import refuse_missing_types
+from taria.optimizers._legalize import (
+    _contractions,
+    _fences,
+    _fft,
+    _indexing,
+    _integers,
+    _long_loops,
+    _math,
+    _ordering,
+    _refusals,
+    _shapes,
+)
 from taria.optimizers._optimizer import Optimizer
 from taria.optimizers._precision._widen import accumulate_in_f32, widen_norms
 from taria.optimizers._registry import Registry
@@ -24,14 +34,27 @@ _SPIRV = ("vulkan", "metal")
 
 # In order: a pass may make ops that a later one must mend.
 LEGALIZATIONS = (
+    (_refusals.refuse_f64_library_calls, ("cpu",)),
+    (_shapes.skip_empty_work, _IREE),
     (_fft.fft_as_matmul, _IREE),
+    (_ordering.accumulate_by_doubling, _IREE),
+    (_ordering.top_k_by_sorting, _IREE),
+    (_ordering.sort_by_network, _IREE),
     (_indexing.flatten_scatters, _IREE),
     (_indexing.clamp_gathers, _IREE),
     (_indexing.clamp_dynamic_slices, _IREE),
     (_contractions.split_grouped_convolutions, _SPIRV),
     (_contractions.widen_integer_operands, _IREE),
     (_contractions.widen_bf16_operands, _SPIRV),
-    (_contractions.fence_casts_into_contractions, _IREE),
+    (_long_loops.split_long_dots, _SPIRV),
+    (_long_loops.split_long_searches, _SPIRV),
+    (_long_loops.split_long_reductions, _SPIRV),
+    (_long_loops.split_long_scatters, _SPIRV),
+    (_shapes.reverse_as_signed, _IREE),
+    (_fences.fence_casts_into_contractions, _IREE),
+    (_fences.fence_casts_into_reductions, _SPIRV),
+    (_fences.fence_strides_from_lookups, ("cpu",)),
+    (_fences.fence_reductions_from_broadcasts, _SPIRV),
     (_math.cube_root_as_power, _IREE),
     (_math.guard_powers, _IREE),
     (_math.guard_atan2, _IREE),
@@ -39,17 +62,18 @@ LEGALIZATIONS = (
     (_math.reduce_angles, _IREE),
     (_math.exact_float_remainder, _GPUS),
     (_math.saturate_tanh, _SPIRV),
-    (_math.inverse_hyperbolics_by_log1p, _SPIRV),
+    (_math.inverse_hyperbolics_by_log1p, _IREE),
+    (_math.keep_small_f64_arguments, _IREE),
     (_math.expand_log1p, _SPIRV),
     (_integers.saturate_float_to_int, _IREE),
-    (_integers.int_to_bf16_through_f32, _SPIRV),
+    (_integers.cast_bf16_by_bits, _SPIRV),
     (_integers.signed_remainder_by_division, _SPIRV),
     (_integers.count_zeros_in_32_bits, _SPIRV),
 )
 
 
 def _legalizer(target: Target) -> Optimizer:
-    refuse = partial(refuse_missing_types, target=target.name, lacks=target.lacks)
+    refuse = partial(_refusals.refuse_missing_types, target=target.name, lacks=target.lacks)
     rewrites = [transform for transform, families in LEGALIZATIONS if target.family in families]
     return Optimizer(name="legalize", late_dag=[refuse, *rewrites])
 

@@ -17,6 +17,7 @@ from taria.trace._graph import CONSTANT
 # Folding may not bloat a module: a large broadcast or iota is cheaper to compute than to store.
 _SMALL_CONSTANT = 16 * 1024
 _MOST_GROWTH = 2
+_CASTS = (lax.convert_element_type_p, lax.bitcast_convert_type_p)
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -39,7 +40,7 @@ def _can_fold(node: Node) -> bool:
         return False
     if any(map(jax.export.is_symbolic_dim, jax.tree.leaves(list(node.attributes.values())))):
         return False
-    if node.op is lax.convert_element_type_p and _is_widened_weight(*node.inputs):
+    if node.op in _CASTS and _is_widened_weight(*node.inputs):
         return False
     limit = max(_SMALL_CONSTANT, _MOST_GROWTH * sum(value.type.nbytes for value in node.inputs))
     return sum(type.nbytes for type in node.types) <= limit

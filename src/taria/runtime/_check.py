@@ -1,6 +1,7 @@
 """Running a conformance bundle. It carries this file, and needs only NumPy and IREE's runtime."""
 
 import argparse
+import faulthandler
 import io
 import json
 import statistics
@@ -10,6 +11,7 @@ import time
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ from taria.runtime._compare import Expected, difference
 from taria.runtime._module import Function, Module
 
 _TIMED_CALLS = 5
-_PATIENCE = 900  # seconds for one process, after which its current case counts as hung
+_PATIENCE = 120  # seconds for one case
 
 
 class Result(NamedTuple):
@@ -39,20 +41,17 @@ def check_bundle(path: str, device: str | None = None) -> Iterator[Result]:
     done = 0
     while done < len(cases):
         command = [sys.executable, path, f"--from={done}", *[f"--device={device}"] * bool(device)]
-        try:
-            child = subprocess.run(command, capture_output=True, timeout=_PATIENCE, check=False)
-            output, ending = (
-                child.stdout,
-                f"exit status {child.returncode}: {child.stderr[-200:]!r}",
-            )
-        except subprocess.TimeoutExpired as expired:
-            output, ending = expired.stdout or b"", "no answer"
-        for line in output.splitlines():
+        child = subprocess.run(command, capture_output=True, check=False)
+        for line in child.stdout.splitlines():
             if line.startswith(b'["'):  # A driver may print, too.
                 yield Result(*json.loads(line))
                 done += 1
         if done < len(cases):
-            yield Result(*cases[done], "CRASHED", ending)
+            if b"Timeout (" in child.stderr:
+                yield Result(*cases[done], "HUNG", f"no answer in {_PATIENCE} s")
+            else:
+                ending = f"exit status {child.returncode}: {child.stderr[-200:]!r}"
+                yield Result(*cases[done], "CRASHED", ending)
             done += 1
 
 
@@ -125,6 +124,9 @@ def main(path: str, arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     if options.first is None:
         return report(check_bundle(path, options.device), must_run=True)
+    watch = partial(faulthandler.dump_traceback_later, _PATIENCE, exit=True)
+    watch()
     for result in _run_from(path, options.first, options.device):
         print(json.dumps(result), flush=True)
+        watch()
     return 0

@@ -68,7 +68,9 @@ def make_target(arch: str, settings: _Table, path: Path) -> Target:
     unused = {"limits", "vectors"} - {section}
     _check(settings, {key: kind for key, kind in _SCHEMA.items() if key not in unused}, f"{path}: ")
     if driver not in _DRIVERS:
-        raise TargetError(f"{path}: unknown driver {driver!r}", hint=_choices_hint(driver, _DRIVERS))
+        raise TargetError(
+            f"{path}: unknown driver {driver!r}", hint=_choices_hint(driver, _DRIVERS)
+        )
     if unknown := set(settings.get("lacks", ())) - set(_LACKS):
         raise TargetError(f"{path}: lacks has {min(unknown)!r}", hint=_choices_hint("", _LACKS))
     hardware = _hardware(settings.pop("limits", None), settings.pop("vectors", None), path)

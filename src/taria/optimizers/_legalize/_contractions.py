@@ -1,16 +1,11 @@
 """Dots and convolutions."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from taria.dsl import bf16, f32, i32
-from taria.trace import Graph, Node, Value, expand, replaces, rewrite
+from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
-from taria.trace._graph import INPUT
 
 CONTRACTIONS = (lax.dot_general_p, lax.conv_general_dilated_p)
 
@@ -75,41 +70,3 @@ def widen_bf16_operands(node: Node, *operands: Array) -> Array | None:
     widened = [lax.optimization_barrier(operand.astype(f32)) for operand in operands]
     result = lax.optimization_barrier(rebind(node, *widened, preferred_element_type=f32))
     return result.astype(node.types[0].dtype)
-
-
-def fence_casts_into_contractions(graph: Graph) -> Graph:
-    """IREE folds a cast from an integer into the dot that it feeds, and forgets its sign."""
-    if not any(map(_is_integer_cast, graph.walk())):
-        return graph
-    arguments = {value.node for value in graph.inputs}
-
-    def may_be_cast(node: Node) -> bool:
-        # IREE may inline a loop or a branch, so what crosses its boundary is suspect.
-        return (
-            _is_integer_cast(node)
-            or bool(node.bodies)
-            or (node.op is INPUT and node not in arguments)
-        )
-
-    def rule(node: Node) -> Sequence[Value] | None:
-        if node.op not in CONTRACTIONS:
-            return None
-        suspects = [
-            any(map(may_be_cast, value.node.upstream(_is_fusable))) for value in node.inputs
-        ]
-        return expand(node, partial(_fenced, node, suspects)) if any(suspects) else None
-
-    return rewrite(graph, rule)
-
-
-def _is_integer_cast(node: Node) -> bool:
-    return node.op is lax.convert_element_type_p and node.inputs[0].type.dtype.kind in "biu"
-
-
-def _is_fusable(node: Node) -> bool:
-    return node.op not in (*CONTRACTIONS, lax.optimization_barrier_p)
-
-
-def _fenced(node: Node, suspects: Sequence[bool], *operands: Array) -> Any:
-    pairs = zip(operands, suspects, strict=True)
-    return rebind(node, *(lax.optimization_barrier(x) if suspect else x for x, suspect in pairs))

@@ -22,7 +22,7 @@ SCATTERS = (
     lax.scatter_max_p,
 )
 _I32_MAX = 2**31 - 1
-_ONE_ELEMENT_EACH = lax.ScatterDimensionNumbers((), (0,), (0,))
+ONE_ELEMENT_EACH = lax.ScatterDimensionNumbers((), (0,), (0,))
 
 
 def _saturate_to_i32(indices: Array) -> Array:
@@ -96,7 +96,7 @@ def flatten_scatters(node: Node, target: Array, indices: Array, updates: Array) 
     scattered = rebind(
         node,
         *operands,
-        dimension_numbers=_ONE_ELEMENT_EACH,
+        dimension_numbers=ONE_ELEMENT_EACH,
         mode=Mode.PROMISE_IN_BOUNDS,
         indices_are_sorted=False,
         # Writes may race for the spare slot, since it is never read.

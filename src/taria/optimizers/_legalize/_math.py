@@ -1,13 +1,15 @@
 """Float functions whose edge cases IREE gets wrong. All compute in f32 or wider."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from taria.dsl import bf16, f16, f32, i32, u32
+from taria.dsl import bf16, f16, f32, f64, i32, u32
 from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
 
@@ -16,22 +18,27 @@ _TURNS_PER_RADIAN = (0, 0x28BE60DB, 0x9391054A, 0x7F09D5F4, 0x7D4D3770, 0x36D8A5
 _MANTISSA_BITS, _BIAS = 23, 127
 
 
-def _in_f32(function: Callable[..., Array]) -> Callable[..., Array | None]:
-    """Widen the operands and narrow the result. f64 and complex numbers are left alone."""
+def _on(dtypes: Sequence[Any], function: Callable[..., Array]) -> Callable[..., Array | None]:
+    """Apply a rewrite to these dtypes alone. 16-bit operands are widened for it."""
 
     @wraps(function)
     def widened(node: Node, *operands: Array) -> Array | None:
         dtype = node.types[0].dtype
-        if dtype not in (f32, bf16, f16):
+        if dtype not in dtypes:
             return None
-        wide = jnp.broadcast_arrays(*(operand.astype(f32) for operand in operands))
-        return function(node, *wide).astype(dtype)
+        wide = (operand.astype(jnp.promote_types(dtype, f32)) for operand in operands)
+        return function(node, *jnp.broadcast_arrays(*wide)).astype(dtype)
 
     return widened
 
 
+_in_f32 = partial(_on, (bf16, f16, f32))
+_in_f64 = partial(_on, (f64,))
+_in_f32_or_f64 = partial(_on, (bf16, f16, f32, f64))
+
+
 @replaces(lax.pow_p)
-@_in_f32
+@_in_f32_or_f64
 def guard_powers(node: Node, x: Array, y: Array) -> Array:
     """IREE's power is exp(y log x), which knows nothing of signs, zeros and infinities."""
     size = jnp.abs(x)
@@ -48,10 +55,10 @@ def guard_powers(node: Node, x: Array, y: Array) -> Array:
 
 
 @replaces(lax.cbrt_p)
-@_in_f32
+@_in_f32_or_f64
 def cube_root_as_power(node: Node, x: Array) -> Array:
     """IREE's cube root overflows into NaN."""
-    return jnp.copysign(jnp.abs(x) ** np.float32(1 / 3), x)
+    return jnp.copysign(jnp.abs(x) ** (1 / 3), x)
 
 
 @replaces(lax.atan2_p)
@@ -94,7 +101,10 @@ def reduce_angles(node: Node, x: Array) -> Array:
     carry = mantissa.astype(f32) * (digits(1) >> 8).astype(i32).astype(f32) * np.float32(2**-24)
     turns = (mantissa * digits(0)).view(i32) + carry.astype(i32)  # In units of 2^-32.
     angle = turns.astype(f32) * jnp.copysign(np.float32(2 * np.pi / 2**32), x)
-    return rebind(node, jnp.where(jnp.abs(x) <= np.pi, x, jnp.where(jnp.isfinite(x), angle, jnp.nan)))
+    angle = jnp.where(jnp.abs(x) <= np.pi, x, jnp.where(jnp.isfinite(x), angle, jnp.nan))
+    # It also loses a small negative angle, by adding a quarter turn to it.
+    result = rebind(node, jnp.abs(angle))
+    return result if node.op is lax.cos_p else jnp.where(jnp.signbit(angle), -result, result)
 
 
 @replaces(lax.rem_p)
@@ -119,14 +129,14 @@ def saturate_tanh(node: Node, x: Array) -> Array:
 
 
 @replaces(lax.asinh_p, lax.atanh_p)
-@_in_f32
+@_in_f32_or_f64
 def inverse_hyperbolics_by_log1p(node: Node, x: Array) -> Array:
     """IREE expands these with its own log1p, out of reach of the pass that mends that."""
     size = jnp.abs(x)
     if node.op is lax.atanh_p:
         return jnp.copysign(1, x) * (jnp.log1p(size) - jnp.log1p(-size)) / 2
     near = jnp.log1p(size + size * size / (1 + jnp.sqrt(1 + size * size)))
-    return jnp.copysign(jnp.where(size > 1e9, jnp.log(size) + np.log(2), near), x)
+    return jnp.copysign(jnp.where(size > 1e9, jnp.log(size) + math.log(2), near), x)
 
 
 @replaces(lax.log1p_p)
@@ -137,6 +147,30 @@ def expand_log1p(node: Node, x: Array) -> Array:
     for power in range(13, 0, -2):
         series = series * (ratio * ratio) + 1 / power
     return jnp.where(jnp.abs(x) < 0.4, 2 * ratio * series, jnp.log(1 + x))
+
+
+@replaces(lax.log1p_p, lax.expm1_p, lax.tanh_p, lax.sinh_p)
+@_in_f64
+def keep_small_f64_arguments(node: Node, x: Array) -> Array:
+    """In f64 IREE has only exp and log. Kahan's quotients cancel the rounding of 1 + x.
+
+    The barriers keep a compiler from cancelling them on paper.
+    """
+
+    def expm1(x: Array) -> Array:
+        u = lax.optimization_barrier(jnp.exp(x))
+        return jnp.where(u == 1, x, jnp.where(jnp.abs(x) < 1, (u - 1) * x / jnp.log(u), u - 1))
+
+    if node.op is lax.log1p_p:
+        u = lax.optimization_barrier(1 + x)
+        return jnp.where(u == 1, x, jnp.log(u) * jnp.where(jnp.abs(x) < 1, x / (u - 1), 1))
+    if node.op is lax.expm1_p:
+        return expm1(x)
+    shrunk = expm1(-2 * jnp.abs(x))
+    if node.op is lax.tanh_p:
+        return jnp.copysign(shrunk / (shrunk + 2), x)
+    half = jnp.exp(jnp.abs(x) / 2)
+    return jnp.copysign(half * shrunk / 2 * half, x)
 
 
 def _unpack(x: Array) -> tuple[Array, Array]:

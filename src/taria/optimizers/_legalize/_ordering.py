@@ -1,0 +1,96 @@
+"""Sorts and running totals, which IREE computes in quadratic time, or not at all."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from taria.dsl import i32
+from taria.trace import Node, replaces
+
+# Up to this length IREE's bubble sort beats a loop of launches.
+_SHORT_SORT = 128
+_RUNNING = {
+    lax.cumsum_p: lax.add,
+    lax.cumprod_p: lax.mul,
+    lax.cummax_p: lax.max,
+    lax.cummin_p: lax.min,
+    lax.cumlogsumexp_p: jnp.logaddexp,
+}
+
+
+@replaces(*_RUNNING)
+def accumulate_by_doubling(node: Node, x: Array) -> Array | None:
+    """Hillis and Steele's scan: log n steps, where IREE would sum every prefix afresh."""
+    axis, reverse = node.attributes["axis"], node.attributes["reverse"]
+    if not isinstance(length := x.shape[axis], int):
+        return None
+    part = partial(lax.slice_in_dim, axis=axis)
+    for step in range(max(length - 1, 0).bit_length()):
+        gap = 1 << step
+        combined = _RUNNING[node.op](part(x, 0, -gap), part(x, gap, None))
+        pieces = [combined, part(x, -gap, None)] if reverse else [part(x, 0, gap), combined]
+        # Fused, the steps would read each input once for every path that leads to it.
+        x = lax.optimization_barrier(lax.concatenate(pieces, axis))
+    return x
+
+
+@replaces(lax.top_k_p)
+def top_k_by_sorting(node: Node, x: Array) -> list[Array]:
+    """IREE's top-k reads unsigned values as signed, and breaks ties in any order."""
+    axis = node.attributes["axis"]
+    position = lax.broadcasted_iota(i32, x.shape, axis)
+    _, _, ranked = lax.sort((~_as_integer_key(x), position, position), axis, num_keys=2)
+    best = lax.slice_in_dim(ranked, 0, node.attributes["k"], axis=axis)
+    return [jnp.take_along_axis(x, best, axis, mode="clip"), best]
+
+
+@replaces(lax.sort_p)
+def sort_by_network(node: Node, *operands: Array) -> list[Array] | None:
+    """Batcher's bitonic sort. Every exchange ascends, so the length need not be a power of two."""
+    axis, keys = node.attributes["dimension"], operands[: node.attributes["num_keys"]]
+    length = operands[0].shape[axis]
+    if not isinstance(length, int) or length <= _SHORT_SORT or any(map(jnp.iscomplexobj, keys)):
+        return None
+    position = lax.broadcasted_iota(i32, operands[0].shape, axis)
+
+    def exchange(own: list[Array], mask: Array) -> tuple[list[Array], None]:
+        partners = jnp.arange(length, dtype=i32) ^ mask
+        other = [jnp.take(key, partners, axis, mode="clip") for key in own]
+        partner = position ^ mask
+        swaps = (partner < length) & (_precedes(other, own) == (position < partner))
+        return [jnp.where(swaps, *pair) for pair in zip(other, own, strict=True)], None
+
+    masks = [
+        (2 << stage) - 1 if bit == stage else 1 << bit
+        for stage in range((length - 1).bit_length())
+        for bit in range(stage, -1, -1)
+    ]
+    # The last key makes the sort stable, and ends up as its permutation.
+    start = [*(_as_integer_key(_canonical(key)) for key in keys), position]
+    (*_, order), _ = lax.scan(exchange, start, np.array(masks, i32))
+    return [jnp.take_along_axis(operand, order, axis, mode="clip") for operand in operands]
+
+
+def _precedes(left: Sequence[Array], right: Sequence[Array]) -> Array:
+    first = left[0] < right[0]
+    if len(left) == 1:
+        return first
+    return first | ((left[0] == right[0]) & _precedes(left[1:], right[1:]))
+
+
+def _canonical(x: Array) -> Array:
+    """A sort holds both zeros equal, and all NaNs."""
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x
+    return jnp.where(jnp.isnan(x), jnp.nan, jnp.where(x == 0, 0, x))
+
+
+def _as_integer_key(x: Array) -> Array:
+    """Integers in the same order, with NaN above infinity."""
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x.astype(i32) if x.dtype.itemsize < 4 else x
+    bits = x.view(f"int{8 * x.dtype.itemsize}")
+    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
