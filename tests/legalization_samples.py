@@ -85,10 +85,10 @@ SAMPLES = {
         ints(-128, 128, 32, 64, dtype=i8),
         checks="i32[1, 12, 12, 8] = convert; i32[3, 3, 8, 16] = convert; conv_general_dilated",
     ),
-    "widen_bf16_operands": sample(
-        lambda a: a @ a.T,
+    "compute_bf16_in_f32": sample(
+        lambda a: jax.nn.relu(a @ a.T),
         floats(32, 64, dtype=bf16),
-        checks="f32[32, 64] = optimization_barrier; f32[32, 32] = dot_general; bf16[32, 32] = conv",
+        checks="f32[32, 32] = dot_general; f32[32, 32] = max; bf16[32, 32] = conv",
     ),
     "split_long_dots": sample(
         lambda x: x @ x, floats(70_001), checks="f32[69] = dot_general; reduce_sum"

@@ -222,3 +222,26 @@ def test_an_absent_driver_in_a_real_process(cli, exported):
     assert process.returncode == 1
     assert process.stderr.startswith("error: cannot open device 'vulkan'")
     assert "Traceback" not in process.stderr
+
+
+def test_emit_graphviz_llvm_and_device_code(cli):
+    Path("m.taria").write_text("@gpu.kernel\ndef f(x: Tensor[f32, 64]):\n    return -x\n")
+    dot = cli("export", "m.taria", "--emit", "dot").out
+    assert dot.startswith("digraph taria {")
+    assert r'[label="neg\nf32[64]\nm.taria:3"]' in dot
+    assert "define " in cli("export", "m.taria", "--emit", "llvm").out
+    assert "no llvm stage" in cli("export", "m.taria", "-t", "vulkan", "--emit", "llvm").err
+
+    assert cli("export", "m.taria", "-t", "cuda,vulkan", "--emit", "code", "-o", "out").status == 0
+    (ptx,), (spirv,) = Path("out/cuda").iterdir(), Path("out/vulkan").iterdir()
+    assert ptx.suffix == ".ptx" and ".entry" in ptx.read_text()
+    assert spirv.suffix == ".spv" and spirv.read_bytes()[:4] == bytes.fromhex("03022307")
+
+
+def test_dump_passes_writes_the_graph_after_each(cli):
+    Path("m.taria").write_text("@gpu.kernel\ndef f(x: Tensor[f32, 4]):\n    return x.astype(i8)\n")
+    assert cli("export", "m.taria", "--emit", "dag", "--dump-passes", "steps").status == 0
+    steps = {path.stem[4:]: path.read_text() for path in sorted(Path("steps").iterdir())}
+    assert next(iter(steps)) == "f_trace"
+    assert "select_n" not in steps["f_guard_powers"]
+    assert "select_n" in steps["f_saturate_float_to_int"]

@@ -18,7 +18,7 @@ BLOCK_SIZES = {
     "cuda": r"\.maxntid (\d+), 1, 1",
     "rocm": r"\.max_flat_workgroup_size: (\d+)",
     "vulkan": r'"LocalSize", (\d+), 1, 1',
-    "metal": r"gl_WorkGroupSize.* = uint3\((\d+)u, 1u, 1u\)",
+    "metal": r'"LocalSize", (\d+), 1, 1',
 }
 
 
@@ -32,7 +32,9 @@ ARGUMENTS = floats(96, 64), floats(64, 64), ints(0, 96, 50)
 
 
 def listing(built):
-    return b"".join(built.device_files(built.target.code.listing).values()).decode()
+    # Metal source has no block size. The module's launch table takes it from the SPIR-V.
+    suffix = ".spirv.mlir" if built.target.name == "metal" else built.target.code.listing
+    return b"".join(built.device_files(suffix).values()).decode()
 
 
 @pytest.mark.parametrize("target", GPUS)

@@ -66,7 +66,7 @@ _FAMILIES: Sequence[tuple[int, Sequence[str], dict[str, Any], dict[str, _Functio
 def _case(name: str, function: _Function, arity: int, dtype: str, **options: Any) -> Case:
     """The function on every combination of edge values, and on each awkward shape."""
     data = Data(name, dtype)
-    groups = [np.meshgrid(*[data.edges()] * arity)]
+    groups = [list(np.meshgrid(*[data.edges()] * arity))]
     groups += [[data(*shape) for _ in range(arity)] for shape in _AWKWARD_SHAPES]
 
     def on_each(*arrays: Any) -> list[Any]:

@@ -97,7 +97,7 @@ _MOVES: dict[str, _Maker] = {
     ),
     "scatter_set": lambda d: (
         lambda x, i, v: x.at[:, i].set(v),
-        *(d(3, 9), np.int32([8, 9, -10, 0, 2**31 - 1, 4]), d(3, 6)),
+        *(d(3, 9), np.array([8, 9, -10, 0, 2**31 - 1, 4], i32), d(3, 6)),
     ),
     "scatter_rows": lambda d: (
         jax.vmap(lambda x, i, v: x.at[i].set(v, unique_indices=True)),
@@ -119,7 +119,7 @@ _MOVES: dict[str, _Maker] = {
     "select_n": lambda d: (lax.select_n, d.between(0, 3, 7), d(7), d(7), d(7)),
     "switch": lambda d: (
         lambda i, x: [lax.switch(n, [jnp.flip, lambda x: x, jnp.zeros_like], x) for n in i],
-        *(np.int32([-5, 1, 99]), d(5)),
+        *(np.array([-5, 1, 99], i32), d(5)),
     ),
     "scan_copies": _over_shapes(
         lambda x: lax.scan(lambda c, r: (r, c), x[0], x), (4, 3), (3, 1), (1,)
@@ -243,7 +243,7 @@ _ON_I32: dict[str, _Maker] = {
     "integer_while": lambda d: (
         lambda a, b: (_collatz(a), _collatz(b)),
         np.int32(27),
-        np.int32([7]),
+        np.array([7], i32),
     ),
     "integer_loop": _over_shapes(
         lambda x: lax.fori_loop(0, 5, lambda i, s: (s[1] ^ (s[0] >> i), s[0] * 31 + i), (x, x)),

@@ -82,7 +82,8 @@ class Compilation:
 
     def run(self, dump: Path | None = None) -> tuple[bytes, Dispatches]:
         """The .vmfb, and each function's dispatches. `dump` gets the compiler's own files."""
-        outputs, dispatches = [], {}
+        outputs = []
+        dispatches: Dispatches = {}
         for number, (unit, module) in enumerate(self._modules):
             dumping = [f"--iree-hal-dump-executable-files-to={dump / str(number)}"] if dump else []
             output, found = self._compile_unit(unit, module, [*unit.flags, *dumping])

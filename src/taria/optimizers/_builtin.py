@@ -9,6 +9,7 @@ from taria.kernels import _codewords, _conv
 from taria.optimizers._codewords import search_in_f32
 from taria.optimizers._conv import tile_convolutions
 from taria.optimizers._legalize import (
+    _bf16,
     _contractions,
     _fences,
     _fft,
@@ -45,7 +46,7 @@ LEGALIZATIONS = (
     (_indexing.clamp_dynamic_slices, _IREE),
     (_contractions.split_grouped_convolutions, _SPIRV),
     (_contractions.widen_integer_operands, _IREE),
-    (_contractions.widen_bf16_operands, _SPIRV),
+    (_bf16.compute_bf16_in_f32, _SPIRV),
     (_long_loops.split_long_dots, _SPIRV),
     (_long_loops.split_long_searches, _SPIRV),
     (_long_loops.split_long_reductions, _SPIRV),
@@ -66,7 +67,7 @@ LEGALIZATIONS = (
     (_math.keep_small_f64_arguments, _IREE),
     (_math.expand_log1p, _SPIRV),
     (_integers.saturate_float_to_int, _IREE),
-    (_integers.cast_bf16_by_bits, _SPIRV),
+    (_bf16.cast_bf16_by_bits, _SPIRV),
     (_integers.signed_remainder_by_division, _SPIRV),
     (_integers.count_zeros_in_32_bits, _SPIRV),
 )

@@ -97,7 +97,8 @@ def _hardware(
     limits: _Table | None, vectors: _Table | None, path: Path
 ) -> GpuLimits | VectorUnit | None:
     if limits:
-        return GpuLimits(**limits | {"shared_mem": byte_count(limits["shared_mem"])})
+        limits = limits | {"shared_mem": byte_count(limits["shared_mem"])}
+        return GpuLimits(**limits)
     if vectors and (
         vectors["width"] not in (4, 8, 16, 32, 64, 128, 256) or vectors["registers"] < 3
     ):

@@ -81,7 +81,7 @@ def format_dot(graphs: Mapping[str, Graph]) -> str:
 
 
 def _line(node: Node) -> str | None:
-    return node.source and f"{Path(node.source.file).name}:{node.source.line}"
+    return f"{Path(node.source.file).name}:{node.source.line}" if node.source else None
 
 
 def _quoted(*lines: str) -> str:

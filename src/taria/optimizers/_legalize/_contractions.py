@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from taria.dsl import bf16, f32, i32
+from taria.dsl import f32, i32
 from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
 
@@ -16,17 +16,16 @@ def crop_before_convolving(node: Node, x: Array, weights: Array) -> Array | None
     padding, dilations = list(node.attributes["padding"]), node.attributes["lhs_dilation"]
     if all(not isinstance(side, int) or side >= 0 for sides in padding for side in sides):
         return None
-    edges = [(0, 0, 0)] * x.ndim
+    kept = [slice(None)] * x.ndim
     spatial = node.attributes["dimension_numbers"].lhs_spec[2:]
     for n, (axis, dilation) in enumerate(zip(spatial, dilations, strict=True)):
         # Dropping one input also drops the holes beside it, some of which must come back.
         drops = [min(side // dilation, 0) for side in padding[n]]
         if x.shape[axis] + sum(drops) < 1:
             return jnp.zeros(node.types[0].shape, node.types[0].dtype)
-        edges[axis] = (*drops, 0)
+        kept[axis] = slice(-drops[0], drops[1] or None)
         padding[n] = tuple(s - drop * dilation for s, drop in zip(padding[n], drops, strict=True))
-    kept = tuple(slice(-low, high or None) for low, high, _ in edges)
-    return rebind(node, x[kept], weights, padding=tuple(padding))
+    return rebind(node, x[tuple(kept)], weights, padding=tuple(padding))
 
 
 @replaces(lax.conv_general_dilated_p)
@@ -56,17 +55,7 @@ def widen_integer_operands(node: Node, *operands: Array) -> Array | None:
         wide = jnp.promote_types(result.dtype, f32)
     else:  # Products wrap alike in any width and sign, so the low bits are the answer.
         wide = jnp.dtype("int64") if result.dtype.itemsize == 8 else i32
-    if all(tensor.dtype == wide for tensor in (*operands, result)):
+    if {result.dtype, *(operand.dtype for operand in operands)} == {wide}:
         return None
     widened = [operand.astype(wide) for operand in operands]
     return rebind(node, *widened, preferred_element_type=wide).astype(result.dtype)
-
-
-@replaces(*CONTRACTIONS)
-def widen_bf16_operands(node: Node, *operands: Array) -> Array | None:
-    """SPIR-V has no bf16, and IREE's emulation of it breaks inside a contraction."""
-    if all(operand.dtype != bf16 for operand in operands):
-        return None
-    widened = [lax.optimization_barrier(operand.astype(f32)) for operand in operands]
-    result = lax.optimization_barrier(rebind(node, *widened, preferred_element_type=f32))
-    return result.astype(node.types[0].dtype)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from taria.dsl import bf16, f32, i16, i32, u32
+from taria.dsl import f32, i32, u32
 from taria.trace import Node, replaces
 
 
@@ -20,20 +20,6 @@ def saturate_float_to_int(node: Node, x: Array) -> Array | None:
     safe = jnp.where(jnp.isnan(x) | too_high, 0, jnp.maximum(x, float(limits.min)))
     whole = safe.astype(i32 if dtype.itemsize < 4 else dtype).astype(dtype)
     return jnp.where(too_high, np.array(limits.max, dtype), whole)
-
-
-@replaces(lax.convert_element_type_p)
-def cast_bf16_by_bits(node: Node, x: Array) -> Array | None:
-    """SPIR-V has no bf16, and IREE's emulation of a cast breaks when it is fused."""
-    dtype = node.types[0].dtype
-    if (x.dtype == bf16) == (dtype == bf16):
-        return None
-    if x.dtype == bf16:
-        return (x.view(i16).astype(i32) << 16).view(f32).astype(dtype)
-    x = x.astype(f32)
-    bits = x.view(u32)
-    to_nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return jnp.where(jnp.isnan(x), 0x7FC0, to_nearest_even).astype(i16).view(bf16)
 
 
 @replaces(lax.rem_p)

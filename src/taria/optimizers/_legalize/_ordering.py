@@ -1,10 +1,10 @@
 """Sorts and running totals, which IREE computes in quadratic time, or not at all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from taria.dsl import i32
@@ -12,7 +12,7 @@ from taria.trace import Node, replaces
 
 # Up to this length IREE's bubble sort beats a loop of launches.
 _SHORT_SORT = 128
-_RUNNING = {
+_RUNNING: dict[Any, Callable[[Array, Array], Array]] = {
     lax.cumsum_p: lax.add,
     lax.cumprod_p: lax.mul,
     lax.cummax_p: lax.max,
@@ -70,7 +70,7 @@ def sort_by_network(node: Node, *operands: Array) -> list[Array] | None:
     ]
     # The last key makes the sort stable, and ends up as its permutation.
     start = [*(_as_integer_key(_canonical(key)) for key in keys), position]
-    (*_, order), _ = lax.scan(exchange, start, np.array(masks, i32))
+    (*_, order), _ = lax.scan(exchange, start, jnp.array(masks, i32))
     return [jnp.take_along_axis(operand, order, axis, mode="clip") for operand in operands]
 
 

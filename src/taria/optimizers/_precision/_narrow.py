@@ -29,12 +29,12 @@ def narrow(graph: Graph, *, dtype: np.dtype[Any]) -> Graph:
             _check_range(node, dtype)
             # A plain number is cast where it is used, so that a norm's epsilon stays exact.
             return {} if scalar_constant(node.results[0]) is not None else narrowed
-        return {} if node in norms or not _can_narrow(node) else narrowed
+        return {} if node in norms or not can_retype(node) else narrowed
 
     return retype(graph, dtypes_of, narrowed, partial(narrow, dtype=dtype))
 
 
-def _can_narrow(node: Node) -> bool:
+def can_retype(node: Node) -> bool:
     types = (*node.types, *(value.type for value in node.inputs))
     return not (
         node.op in _TIED_TO_F32

@@ -77,7 +77,7 @@ def squared(node: Node) -> Value | None:
     return node.inputs[0] if is_square else None
 
 
-def is_same(a: Value, b: Value, depth: int = 6) -> bool:
+def is_same(a: Value, b: Value, *, depth: int = 6) -> bool:
     """Also true of two spellings of one expression, as in `(x - m) * (x - m)`."""
     (a, _), (b, _) = restated(a), restated(b)
     if a == b or a.node.op is CONSTANT:
@@ -90,7 +90,8 @@ def is_same(a: Value, b: Value, depth: int = 6) -> bool:
         and a.node.op in (*_GLUE, lax.reduce_sum_p)
         and a.node.attributes == b.node.attributes
         and all(
-            is_same(*pair, depth - 1) for pair in zip(a.node.inputs, b.node.inputs, strict=False)
+            is_same(*pair, depth=depth - 1)
+            for pair in zip(a.node.inputs, b.node.inputs, strict=False)
         )
     )
 
