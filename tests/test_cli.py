@@ -173,7 +173,7 @@ def test_a_py_file_needs_its_imports(cli):
         ("export x.npy", "not a model file"),
         ("export m.taria --target cdua", "did you mean 'cuda'?"),
         ("export m.taria -o m.taria", "is an input"),
-        ("export m.taria -o other.py", "named like a model file"),
+        ("export m.taria -o other.py", "named like a source file"),
         ("export m.taria -o absent/m.vmfb", "there is no directory absent"),
         ("export m.taria -o .", "it is a directory"),
         ("export m.taria --verify -i wide.npy", "fit no function"),

@@ -11,7 +11,7 @@ from jax.extend.core import Primitive
 from support import TARGETS, floats, line_of, run_on_xla
 
 import taria
-from taria.errors import CompileError, TargetError
+from taria.errors import CompileError, UnsupportedError
 
 BOOK, FILTERS = floats(16, 8), floats(3, 3, 2, 8)
 
@@ -87,5 +87,5 @@ def test_what_iree_rejects_is_reported_at_its_line():
 
 @pytest.mark.parametrize("target", ["vulkan", "metal"])
 def test_f64_is_refused_where_there_is_none(target):
-    with pytest.raises(TargetError, match=f"{target} cannot compute in f64"):
+    with pytest.raises(UnsupportedError, match=f"{target} cannot compute in f64"):
         taria.compile(lambda x: x * x, np.ones(3), target=target)

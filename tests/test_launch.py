@@ -33,7 +33,7 @@ ARGUMENTS = floats(96, 64), floats(64, 64), ints(0, 96, 50)
 
 def listing(built):
     # Metal source has no block size. The module's launch table takes it from the SPIR-V.
-    suffix = ".spirv.mlir" if built.target.name == "metal" else built.target.code.listing
+    suffix = "_fb.mlir" if built.target.name == "metal" else built.target.code.listing
     return b"".join(built.device_files(suffix).values()).decode()
 
 

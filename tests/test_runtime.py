@@ -140,8 +140,8 @@ def test_a_bad_thread_cap(module, monkeypatch):
 def compilations(tmp_path, monkeypatch):
     """Each run of the compiler, starting from an empty cache in tmp_path."""
     monkeypatch.setenv("TARIA_CACHE_DIR", str(tmp_path / "cache"))
-    runs, real = [], Compilation.vmfb
-    monkeypatch.setattr(Compilation, "vmfb", lambda self: runs.append(self) or real(self))
+    runs, real = [], Compilation.run
+    monkeypatch.setattr(Compilation, "run", lambda self: runs.append(self) or real(self))
     return runs
 
 

@@ -57,7 +57,19 @@ __all__ = [
     "u64",
 ]
 
-_PACKAGES = ("dsl", "models", "nn", "optimizers", "quant", "runtime", "targets", "trace")
+_PACKAGES = (
+    "dsl",
+    "entropy",
+    "exact",
+    "lang",
+    "models",
+    "nn",
+    "optimizers",
+    "quant",
+    "runtime",
+    "targets",
+    "trace",
+)
 _HOMES = {
     "Module": "runtime",
     "load": "runtime",

@@ -13,7 +13,7 @@ from taria.errors import CompileError, SourceLine, UnsupportedError
 from taria.export._mlir import rename_symbols, walk
 from taria.trace import Granularity, Graph, Node, Op, decompose
 from taria.trace._capture import abstract
-from taria.trace._composite import bind_composite
+from taria.trace._composite import bind_composite, composite_names
 from taria.trace._evaluate import bind_op, interpret
 from taria.trace._graph import placeholder
 from taria.trace._precision import precision_of
@@ -26,33 +26,38 @@ _NODE_TAG = re.compile(r"taria_node_(\d+)")
 
 def emit(functions: Mapping[str, Graph], policy: Granularity) -> ir.Module:
     """One public function for each graph. Each op's location is the user's line."""
+    graphs = {}
+    for name, graph in functions.items():
+        with precision_of(graph):
+            graphs[name] = decompose(graph, policy)
+    names = composite_names(graphs.values())
     with mlir.make_ir_context(), ir.Location.unknown():
         module = ir.Module.create()
-        for name, graph in functions.items():
+        for name, graph in graphs.items():
             with precision_of(graph):
-                part = _emit_function(decompose(graph, policy))
+                part = _emit_function(graph, names)
             _move_functions(part, module, name)
         return module
 
 
-def _emit_function(graph: Graph) -> ir.Module:
+def _emit_function(graph: Graph, names: Mapping[Op, str]) -> ir.Module:
     tagged: list[Node] = []
     try:
-        module = _export(graph, tagged)
+        module = _export(graph, names, tagged)
     except Exception as error:
-        raise _blame(graph, error) from error
+        raise _blame(graph, names, error) from error
     for operation in walk(module.operation):
         tags = _NODE_TAG.findall(str(operation.location))
         _relocate(operation, tagged[int(tags[-1])].source if tags else None)
     return module
 
 
-def _export(graph: Graph, tagged: list[Node]) -> ir.Module:
+def _export(graph: Graph, names: Mapping[Op, str], tagged: list[Node]) -> ir.Module:
     def bind(node: Node, arrays: Sequence[Any], attributes: dict[str, Any]) -> Sequence[Any]:
         tagged.append(node)
         with jax.named_scope(f"taria_node_{len(tagged) - 1}"):
             if isinstance(node.op, Op):
-                return bind_composite(node.op, arrays, attributes)
+                return bind_composite(node.op, names[node.op], arrays, attributes)
             return bind_op(node, arrays, attributes)
 
     function = jax.jit(lambda *arrays: interpret(graph, bind, *arrays), keep_unused=True)
@@ -68,14 +73,14 @@ def _export(graph: Graph, tagged: list[Node]) -> ir.Module:
     return module
 
 
-def _blame(graph: Graph, error: Exception) -> CompileError:
+def _blame(graph: Graph, names: Mapping[Op, str], error: Exception) -> CompileError:
     """Find the node that cannot be lowered, by lowering each one alone."""
     for node in graph.walk():
         inputs = tuple(placeholder(value.type) for value in node.inputs)
         alone = replace(node, inputs=inputs)
         # The graph's inputs come along, since run-time sizes are read from them.
         try:
-            _export(Graph((*graph.inputs, *inputs), (alone,), alone.results), [])
+            _export(Graph((*graph.inputs, *inputs), (alone,), alone.results), names, [])
         except Exception as own_error:
             return UnsupportedError(
                 f"{node.op.name} cannot be lowered: {_reason(own_error)}",

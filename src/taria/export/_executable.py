@@ -1,131 +1,151 @@
 """Wrapping a traced kernel as an IREE executable, which IREE compiles but does not reshape."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, builtin, func, gpu, iree_codegen, memref, scf, stream
 
 from taria.dsl._lang._program import Instruction, Program
-from taria.errors import KernelError
-from taria.export._instructions import Lowering, index_constant, mlir_type
+from taria.export._arithmetic import index_constant, mlir_type
+from taria.export._instructions import Lowering
+from taria.export._turns import TakingTurns
+from taria.runtime import TensorType
 from taria.targets import GpuLimits, Target
 
 _CACHE_LINE = 64
 
 
 def build_executable(
-    name: str, program: Program, tensors: Sequence[ir.RankedTensorType], target: Target
+    name: str, program: Program, tensors: Sequence[TensorType], tied: Sequence[int], target: Target
 ) -> None:
     """Insert an executable that takes a buffer for each tensor, and each unknown size.
 
-    IREE's order of arguments is the inputs, the sizes, then the outputs.
+    IREE's order of arguments is the inputs and the outputs that are `tied` to an operand, the
+    sizes, then the other outputs.
     """
     limits = target.hardware if isinstance(target.hardware, GpuLimits) else None
+    early = [*range(program.inputs), *(program.inputs + output for output in tied)]
+    late = [position for position in range(len(tensors)) if position not in early]
+    sizes = [ir.IndexType.get()] * sum(not isinstance(s, int) for t in tensors for s in t.shape)
+    binding = ir.Type.parse("!stream.binding")
+
     executable = stream.ExecutableOp(name, sym_visibility="private")
     with ir.InsertionPoint(executable.body.blocks.append()):
         export = stream.ExecutableExportOp(name, ir.FlatSymbolRefAttr.get(name))
-        _build_grid(export, program, _size_count(tensors), limits)
+        with ir.InsertionPoint(grid := export.workgroup_count.blocks.append(*sizes)):
+            count = _program_count(program, grid.arguments)
+            if limits:
+                count = arith.minsi(count, index_constant(limits.blocks))
+            stream.ReturnOp([count, index_constant(1), index_constant(1)])
         with ir.InsertionPoint(builtin.ModuleOp().body):
-            _build_function(name, program, tensors, limits)
+            function = func.FuncOp(
+                name, ([binding] * len(early) + sizes + [binding] * len(late), [])
+            )
+            function.attributes["translation_info"] = _launch(program, on_gpu=limits is not None)
+            with ir.InsertionPoint(function.add_entry_block()):
+                bindings = [each for each in function.arguments if each.type == binding]
+                known = [each for each in function.arguments if each.type != binding]
+                memory = _memory(
+                    program, tensors, dict(zip(early + late, bindings, strict=True)), known
+                )
+                _build_body(program, memory, known, limits)
+                func.return_([])
         stream.ExecutableEndOp()
 
 
-def _size_count(tensors: Sequence[ir.RankedTensorType]) -> int:
-    return sum(tensor.is_dynamic_dim(axis) for tensor in tensors for axis in range(tensor.rank))
+def _launch(program: Program, *, on_gpu: bool) -> ir.Attribute:
+    shuffles = any(instruction.op == "shuffle" for instruction in program.walk())
+    return iree_codegen.TranslationInfoAttr.get(
+        iree_codegen.NoPipelineAttr.get(),
+        workgroup_size=[program.machine.block_size, 1, 1] if on_gpu else None,
+        subgroup_size=program.machine.subgroup_size if shuffles else None,
+    )
 
 
 def _program_count(program: Program, sizes: Sequence[ir.Value]) -> ir.Value:
-    def size(instruction: Instruction) -> ir.Value:
-        if instruction.op != "size":
-            raise KernelError("a kernel's grid may depend only on the sizes of its tensors")
-        return sizes[instruction.attribute]
-
     assert program.grid is not None
-    return Lowering(size, on_gpu=False).expression(program.grid)
+    count = Lowering(lambda size: sizes[size.attribute], on_gpu=False).expression(program.grid)
+    return arith.maxsi(count, index_constant(0))
 
 
-def _build_grid(export: ir.OpView, program: Program, sizes: int, limits: GpuLimits | None) -> None:
-    block = export.workgroup_count.blocks.append(*[ir.IndexType.get()] * sizes)
-    with ir.InsertionPoint(block):
-        count = _program_count(program, block.arguments)
-        if limits:
-            count = arith.minsi(count, index_constant(limits.blocks))
-        stream.ReturnOp([count, index_constant(1), index_constant(1)])
-
-
-def _build_function(
-    name: str, program: Program, tensors: Sequence[ir.RankedTensorType], limits: GpuLimits | None
+def _build_body(
+    program: Program,
+    memory: dict[Instruction, ir.Value],
+    sizes: Sequence[ir.Value],
+    limits: GpuLimits | None,
 ) -> None:
-    binding, size_count = ir.Type.parse("!stream.binding"), _size_count(tensors)
-    outputs = len(tensors) - program.inputs
-    parameters = (
-        [binding] * program.inputs + [ir.IndexType.get()] * size_count + [binding] * outputs
-    )
-    function = func.FuncOp(name, (parameters, []))
-    function.attributes["translation_info"] = iree_codegen.TranslationInfoAttr.get(
-        iree_codegen.NoPipelineAttr.get(),
-        workgroup_size=[program.block_size, 1, 1] if limits else None,
-    )
-    with ir.InsertionPoint(function.add_entry_block()):
-        bindings = [argument for argument in function.arguments if argument.type == binding]
-        sizes = [argument for argument in function.arguments if argument.type != binding]
-        buffers = _flat_buffers(bindings, tensors, sizes)
-        scratch = {  # LLVM wants stack memory in the entry block.
-            each: _allocate(each)
-            for outer in program.body
-            for each in outer.walk()
-            if each.op == "scratch"
-        }
+    def environment(program_id: ir.Value) -> Callable[[Instruction], ir.Value]:
+        def look_up(instruction: Instruction) -> ir.Value:
+            match instruction.op:
+                case "size":
+                    return sizes[instruction.attribute]
+                case "program_id":
+                    return program_id
+                case "thread_id":
+                    return gpu.thread_id(gpu.Dimension.x) if limits else index_constant(0)
+            return memory[instruction]
 
-        def run(program_id: ir.Value) -> None:
-            def environment(instruction: Instruction) -> ir.Value:
-                match instruction.op:
-                    case "argument":
-                        return buffers[instruction.attribute]
-                    case "size":
-                        return sizes[instruction.attribute]
-                    case "scratch":
-                        return scratch[instruction]
-                    case "program_id":
-                        return program_id
-                return gpu.thread_id(gpu.Dimension.x) if limits else index_constant(0)
+        return look_up
 
-            Lowering(environment, on_gpu=limits is not None).block(program.body)
-
-        workgroup = stream.dispatch_workgroup_id(0)
-        if limits:  # Past the device's limit on blocks, each block runs several programs.
-            shares = scf.ForOp(
-                workgroup, _program_count(program, sizes), index_constant(limits.blocks)
-            )
-            with ir.InsertionPoint(shares.body):
-                run(shares.induction_variable)
-                scf.yield_([])
-        else:
-            run(workgroup)
-        func.return_([])
+    workgroup = stream.dispatch_workgroup_id(0)
+    ops = {instruction.op for instruction in program.walk()}
+    if limits:  # Past the device's limit on blocks, each block runs several programs.
+        shares = scf.ForOp(workgroup, _program_count(program, sizes), index_constant(limits.blocks))
+        with ir.InsertionPoint(shares.body):
+            Lowering(environment(shares.induction_variable), on_gpu=True).block(program.body)
+            if "shared" in ops:
+                gpu.barrier()
+            scf.yield_([])
+    elif program.machine.block_size > 1 or "barrier" in ops:
+        TakingTurns(program, environment(workgroup)).block(program.body)
+    else:
+        Lowering(environment(workgroup), on_gpu=False).block(program.body)
 
 
-def _flat_buffers(
-    bindings: Sequence[ir.Value], tensors: Sequence[ir.RankedTensorType], sizes: Sequence[ir.Value]
-) -> list[ir.Value]:
+def _memory(
+    program: Program,
+    tensors: Sequence[TensorType],
+    bindings: dict[int, ir.Value],
+    sizes: Sequence[ir.Value],
+) -> dict[Instruction, ir.Value]:
+    """A flat buffer for each instruction that names one. LLVM wants these in the entry block."""
     remaining = iter(sizes)
-    buffers = []
-    for binding, tensor in zip(bindings, tensors, strict=True):
-        known = math.prod(size for size in tensor.shape if size >= 0)
-        length = index_constant(known)
-        for _ in range(_size_count([tensor])):
-            length = arith.muli(length, next(remaining))
-        static = tensor.has_static_shape
-        shape = [known if static else ir.ShapedType.get_dynamic_size()]
-        type = ir.MemRefType.get(shape, tensor.element_type)
-        buffers.append(
-            stream.binding_subspan(type, binding, index_constant(0), [] if static else [length])
-        )
-    return buffers
+    unknown = [[next(remaining) for s in t.shape if not isinstance(s, int)] for t in tensors]
+    memory = {}
+    for each in program.walk():
+        if each.op == "argument":
+            n = each.attribute
+            memory[each] = _view(each, bindings[n], tensors[n], unknown[n])
+        elif each.op in ("scratch", "shared"):
+            memory[each] = _allocate(
+                each, is_shared=each.op == "shared" and program.machine.has_threads
+            )
+    return memory
 
 
-def _allocate(scratch: Instruction) -> ir.Value:
-    assert scratch.type is not None
-    type = ir.MemRefType.get([scratch.attribute], mlir_type(scratch.type))
-    return memref.alloca(type, [], [], alignment=_CACHE_LINE)
+def _view(
+    argument: Instruction, binding: ir.Value, tensor: TensorType, unknown: Sequence[ir.Value]
+) -> ir.Value:
+    assert argument.type is not None
+    known = (
+        math.prod(size for size in tensor.shape if isinstance(size, int)) * tensor.dtype.itemsize
+    )
+    width, length = argument.type.bits // 8, index_constant(known)
+    for size in unknown:
+        length = arith.muli(length, size)
+    shape = [ir.ShapedType.get_dynamic_size() if unknown else max(known // width, 1)]
+    lengths = [arith.divui(length, index_constant(width))] if unknown else []
+    type = ir.MemRefType.get(shape, mlir_type(argument.type))
+    return stream.binding_subspan(type, binding, index_constant(0), lengths)
+
+
+def _allocate(memory: Instruction, *, is_shared: bool) -> ir.Value:
+    assert memory.type is not None
+    space = ir.Attribute.parse("#gpu.address_space<workgroup>") if is_shared else None
+    type = ir.MemRefType.get([memory.attribute], mlir_type(memory.type), memory_space=space)
+    return (
+        memref.alloc(type, [], [])
+        if is_shared
+        else memref.alloca(type, [], [], alignment=_CACHE_LINE)
+    )

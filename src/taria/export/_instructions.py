@@ -1,33 +1,18 @@
-"""Lowering a traced kernel's instructions to MLIR's arith, vector, memref and scf dialects."""
+"""Lowering what one thread of a kernel does: its control flow, and its accesses to memory."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, llvm, memref, scf, vector
+from iree.compiler.dialects import arith, gpu, memref, scf, vector
 
-from taria.dsl._lang._program import Instruction, Type
-from taria.dsl._lang._values import COMPARISONS
+from taria.dsl._lang._program import Instruction
+from taria.dsl._lang._types import boolean
+from taria.export._arithmetic import compute, index_constant, mlir_type
 
-_INTEGER = {
-    "add": arith.addi,
-    "sub": arith.subi,
-    "mul": arith.muli,
-    "and": arith.andi,
-    "or": arith.ori,
-}
-_FLOAT = {"add": arith.addf, "sub": arith.subf, "mul": arith.mulf}
-_INTEGER_PREDICATES = dict(zip(COMPARISONS, ("eq", "ne", "slt", "sle", "sgt", "sge"), strict=True))
-_FLOAT_PREDICATES = dict(zip(COMPARISONS, ("OEQ", "UNE", "OLT", "OLE", "OGT", "OGE"), strict=True))
-
-
-def mlir_type(type: Type) -> ir.Type:
-    element = ir.Type.parse("i1" if type.element == "bool" else type.element)
-    return element if type.lanes == 1 else ir.VectorType.get([type.lanes], element)
-
-
-def index_constant(number: int) -> ir.Value:
-    return arith.constant(ir.IndexType.get(), number)
+# What comes from outside a kernel's body.
+FROM_OUTSIDE = ("argument", "size", "scratch", "shared", "program_id", "thread_id")
+_ATOMICS = {"add": "addi", "and": "andi", "or": "ori", "exchange": "assign"}
 
 
 class Lowering:
@@ -36,8 +21,7 @@ class Lowering:
     Variables become SSA values: loops and branches carry those that they assign.
 
     Args:
-        environment: Gives the value of what comes from outside the body: an `argument`, a
-            `size`, `scratch` memory, the `program_id` or the `thread_id`.
+        environment: Gives the value of each instruction that is `FROM_OUTSIDE`.
         on_gpu: Whether the code generator is a GPU's.
     """
 
@@ -55,64 +39,44 @@ class Lowering:
         if instruction not in self._values:
             for operand in instruction.operands:
                 self.expression(operand)
-            self.block([instruction])
+            self._values[instruction] = self._lower(instruction)
         return self._values[instruction]
 
+    def _value(self, instruction: Instruction) -> ir.Value:
+        return self._values[instruction]
+
+    def _carried(self, control: Instruction) -> list[Instruction]:
+        return assigned_variables([control])
+
     def _lower(self, instruction: Instruction) -> Any:
-        operands = [self._values[operand] for operand in instruction.operands]
+        operands = list(map(self._value, instruction.operands))
         match instruction.op:
-            case "argument" | "size" | "scratch" | "program_id" | "thread_id":
+            case op if op in FROM_OUTSIDE:
                 return self._environment(instruction)
-            case "declare" | "read":
+            case "declare" | "read" | "continue_if":
                 return operands[0]
             case "assign":
                 self._values[instruction.operands[0]] = operands[1]
+            case "load":
+                return _load(instruction, *operands)
             case "store":
                 _store(*operands)
+            case "atomic":
+                return _atomic(instruction, *operands)
+            case "shuffle":
+                width = arith.constant(operands[1].type, instruction.attribute)
+                return gpu.shuffle(*operands, width, gpu.ShuffleMode.XOR)[0]
+            case "barrier":
+                gpu.barrier()
             case "loop":
                 self._loop(instruction, *operands)
+            case "while":
+                self._while(instruction)
             case "when":
                 self._when(instruction, *operands)
-            case _:
-                return self._compute(instruction, operands)
+            case op if op != "show":
+                return compute(instruction, operands, on_gpu=self._on_gpu)
         return None
-
-    def _compute(self, instruction: Instruction, operands: list[ir.Value]) -> ir.Value:
-        op, type = instruction.op, instruction.type
-        assert type is not None
-        result = mlir_type(type)
-        on_floats = any(each.type and each.type.is_float for each in instruction.operands)
-        match op:
-            case "constant":
-                return arith.constant(
-                    result, (float if type.is_float else int)(instruction.attribute)
-                )
-            case "splat":
-                return vector.broadcast(result, *operands)
-            case "load" if type.lanes == 1:
-                return memref.load(operands[0], operands[1:])
-            case "load":
-                return vector.load(result, operands[0], operands[1:])
-            case "select":
-                return arith.select(*operands)
-            case "cast":
-                return arith.index_cast(result, *operands)
-            case "fma" if self._on_gpu:  # GPU compilers contract these two themselves.
-                return arith.addf(arith.mulf(*operands[:2]), operands[2])
-            case "fma":  # Unlike math.fma, this needs no libm on a CPU without the instruction.
-                return llvm.intr_fmuladd(*operands)
-            case "sum_lanes":
-                reorder = {"fastmath": arith.FastMathFlags.reassoc} if on_floats else {}
-                return vector.reduction(result, vector.CombiningKind.ADD, *operands, **reorder)
-            case "floordiv":
-                return arith.floordivsi(*operands)
-            case "mod":
-                return arith.subi(operands[0], arith.muli(arith.floordivsi(*operands), operands[1]))
-            case _ if op in COMPARISONS and on_floats:
-                return arith.cmpf(arith.CmpFPredicate[_FLOAT_PREDICATES[op]], *operands)
-            case _ if op in COMPARISONS:
-                return arith.cmpi(arith.CmpIPredicate[_INTEGER_PREDICATES[op]], *operands)
-        return (_FLOAT if on_floats else _INTEGER)[op](*operands)
 
     def _loop(self, loop: Instruction, start: ir.Value, stop: ir.Value) -> None:
         step, unroll = loop.attribute
@@ -128,7 +92,7 @@ class Lowering:
         self, loop: Instruction, start: ir.Value, stop: ir.Value, step: int, copies: int
     ) -> None:
         counter, *body = loop.blocks[0]
-        carried = _assigned_variables(loop)
+        carried = self._carried(loop)
         lowered = scf.ForOp(start, stop, index_constant(step * copies), self._read(carried))
         with ir.InsertionPoint(lowered.body):
             self._write(carried, lowered.inner_iter_args)
@@ -139,8 +103,22 @@ class Lowering:
             scf.yield_(self._read(carried))
         self._write(carried, lowered.results)
 
+    def _while(self, loop: Instruction) -> None:
+        (test, body), carried = loop.blocks, self._carried(loop)
+        types = [value.type for value in self._read(carried)]
+        lowered = scf.WhileOp(types, self._read(carried))
+        with ir.InsertionPoint(before := lowered.before.blocks.append(*types)):
+            self._write(carried, before.arguments)
+            self.block(test)
+            scf.condition(self._value(test[-1]), self._read(carried))
+        with ir.InsertionPoint(after := lowered.after.blocks.append(*types)):
+            self._write(carried, after.arguments)
+            self.block(body)
+            scf.yield_(self._read(carried))
+        self._write(carried, lowered.results)
+
     def _when(self, branch: Instruction, condition: ir.Value) -> None:
-        carried = _assigned_variables(branch)
+        carried = self._carried(branch)
         before = self._read(carried)
         lowered = scf.IfOp(condition, [value.type for value in before], has_else=True)
         for side, body in zip((lowered.then_block, lowered.else_block), branch.blocks, strict=True):
@@ -157,25 +135,41 @@ class Lowering:
         self._values.update(zip(variables, values, strict=True))
 
 
-def _assigned_variables(control: Instruction) -> list[Instruction]:
-    """The variables that a loop or branch assigns and that were declared outside it."""
-    inside = list(control.walk())
+def assigned_variables(instructions: Sequence[Instruction]) -> list[Instruction]:
+    """The variables that these assign and that were declared outside them."""
+    inside = [each for instruction in instructions for each in instruction.walk()]
     declared = set(inside)
     assigned = (each.operands[0] for each in inside if each.op == "assign")
     return list(dict.fromkeys(variable for variable in assigned if variable not in declared))
 
 
-def _store(
-    buffer: ir.Value, offset: ir.Value, value: ir.Value, count: ir.Value | None = None
-) -> None:
-    is_vector = isinstance(value.type, ir.VectorType)
-    if count is None:
-        (vector.store if is_vector else memref.store)(value, buffer, [offset])
-    elif is_vector:
-        mask_type = ir.VectorType.get(value.type.shape, ir.IntegerType.get_signless(1))
-        vector.maskedstore(buffer, [offset], vector.create_mask(mask_type, [count]), value)
+def _mask(lanes: int, count: ir.Value) -> ir.Value:
+    return vector.create_mask(mlir_type(boolean * lanes), [count])
+
+
+def _load(load: Instruction, buffer: ir.Value, offset: ir.Value, *count: ir.Value) -> ir.Value:
+    assert load.type is not None
+    type = mlir_type(load.type)
+    if load.type.lanes == 1:
+        return memref.load(buffer, [offset])
+    if not count:
+        return vector.load(type, buffer, [offset])
+    zeros = vector.broadcast(
+        type, arith.constant(type.element_type, 0.0 if load.type.is_float else 0)
+    )
+    return vector.maskedload(type, buffer, [offset], _mask(load.type.lanes, *count), zeros)
+
+
+def _store(buffer: ir.Value, offset: ir.Value, value: ir.Value, *count: ir.Value) -> None:
+    if count:
+        vector.maskedstore(buffer, [offset], _mask(value.type.shape[0], *count), value)
     else:
-        guard = scf.IfOp(arith.cmpi(arith.CmpIPredicate.sgt, count, index_constant(0)))
-        with ir.InsertionPoint(guard.then_block):
-            memref.store(value, buffer, [offset])
-            scf.yield_([])
+        is_vector = isinstance(value.type, ir.VectorType)
+        (vector.store if is_vector else memref.store)(value, buffer, [offset])
+
+
+def _atomic(atomic: Instruction, buffer: ir.Value, offset: ir.Value, value: ir.Value) -> ir.Value:
+    assert atomic.type is not None
+    op = atomic.attribute
+    kind = _ATOMICS.get(op) or op + ("s" if atomic.type.is_signed else "u")
+    return memref.atomic_rmw(arith.AtomicRMWKind[kind], value, buffer, [offset])

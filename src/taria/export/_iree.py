@@ -11,18 +11,17 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from taria.dsl._lang import KernelChoice
 from taria.errors import CompileError
 from taria.export._diagnostics import explain
 from taria.export._launch import list_dispatches, set_block_size
 from taria.export._link import link
 from taria.export._mlir import to_text
-from taria.export._scratch import reuse_scratch_memory
-from taria.export._spirv import mend_spirv, reinterpret_bf16_in_place
+from taria.export._scratch import allocate_outside_queue, reuse_scratch_memory
+from taria.export._spirv import allow_shuffles, mend_spirv, reinterpret_bf16_in_place
 from taria.export._splice import splice_kernels
+from taria.lang import KernelChoice
 from taria.runtime import Dispatch
 from taria.targets import GpuLimits, Target, VectorUnit
-from taria.trace import Op
 
 _COMMON_FLAGS = (
     "--iree-input-type=stablehlo",
@@ -37,6 +36,7 @@ class Unit:
     """Functions that share a block size and flags, and so one run of the compiler."""
 
     stablehlo: str
+    kernels: Mapping[str, KernelChoice]  # By the name of the composite.
     block_size: int | None
     flags: tuple[str, ...]
 
@@ -54,7 +54,6 @@ class Compilation:
         units: Sequence[Unit],
         target: Target,
         *,
-        kernels: Mapping[Op, KernelChoice],
         flags: Sequence[str],
         optimize: bool,
     ) -> None:
@@ -66,7 +65,7 @@ class Compilation:
         for unit in units:
             with ir.Context():
                 module = ir.Module.parse(unit.stablehlo)
-                splice_kernels(module, kernels, target, unit.block_size)
+                splice_kernels(module, unit.kernels, target, unit.block_size)
                 if self._is_spirv:
                     reinterpret_bf16_in_place(module)
             self._modules.append((unit, module))
@@ -134,9 +133,13 @@ class Compilation:
                 reuse_scratch_memory(module)
             if self._is_spirv:
                 mend_spirv(module)
+            if self._target.family == "vulkan":
+                allocate_outside_queue(module)
 
         on_gpu = isinstance(self._target.hardware, GpuLimits)
         stops: dict[str, Callable[[ir.Module], None]] = {}
+        if self._is_spirv and "gpu.shuffle" in to_text(module):
+            stops["executable-sources"] = allow_shuffles
         if on_gpu and unit.block_size:
             flags = [*self._target.block_size_flags, *flags]
             stops["executable-configurations"] = partial(set_block_size, size=unit.block_size)

@@ -8,7 +8,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, gpu, iree_codegen, scf
 
-from taria.export._instructions import index_constant
+from taria.export._arithmetic import index_constant
 from taria.export._mlir import walk
 from taria.runtime import Dispatch
 
@@ -94,5 +94,5 @@ def _shared_bytes(operation: Any) -> int:
         type = str(attributes["type"])
     else:
         return 0
-    bits = re.findall(r"[ x](?:bf|[fi])(\d+)", type)[0]
+    bits = re.findall(r"(?:\b|x)(?:bf|[fi])(\d+)", type)[0]
     return math.prod(map(int, re.findall(r"<(\d+) ?x", type))) * math.ceil(int(bits) / 8)

@@ -1,23 +1,35 @@
-"""Keeping a CPU module's scratch memory between calls.
-
-IREE's threaded CPU device takes each large queue-ordered allocation fresh from the system, so a
-call pays a page fault for every 4 KiB of its intermediates: a fifth of a convolutional model's
-time. A plain allocation goes through the device's allocator instead, which the runtime caches.
-"""
+"""Where IREE's queue-ordered allocations do harm, making plain ones instead."""
 
 from iree.compiler import ir
 from iree.compiler.dialects import stream
+
+from taria.export._mlir import walk
 
 _LARGE = 1 << 20
 
 
 def reuse_scratch_memory(module: ir.Module) -> None:
-    """Edit a module in IREE's `stream` dialect. Allocations in loops and branches stay queued."""
+    """Keep a CPU module's scratch memory between calls, except in loops and branches.
+
+    IREE's threaded CPU device takes each large queue-ordered allocation fresh from the system, so
+    a call pays a page fault for every 4 KiB of its intermediates: a fifth of a convolutional
+    model's time. A plain one goes through the device's allocator, which the runtime caches.
+    """
     for function in module.body.operations:
         if function.operation.name == "util.func":
             for operation in list(function.regions[0].blocks[0]):
                 if isinstance(operation, stream.ResourceAllocaOp) and _is_large_scratch(operation):
                     _allocate_directly(operation)
+
+
+def allocate_outside_queue(module: ir.Module) -> None:
+    """On Vulkan, IREE's queued allocations race with independent work, and lose the device."""
+    for operation in [each for each in walk(module.operation) if "dealloca" in each.name]:
+        _erase_keeping_order(operation.opview)
+    for operation in [
+        each for each in walk(module.operation) if each.name.endswith("resource.alloca")
+    ]:
+        _allocate_directly(operation.opview)
 
 
 def _is_large_scratch(alloca: stream.ResourceAllocaOp) -> bool:

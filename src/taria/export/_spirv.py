@@ -25,6 +25,20 @@ def reinterpret_bf16_in_place(module: ir.Module) -> None:
             cast.erase()
 
 
+def allow_shuffles(module: ir.Module) -> None:
+    """Edit a module at `executable-sources`. Only our kernels may use subgroups, not IREE's."""
+    for variant in [
+        each for each in walk(module.operation) if each.name == "hal.executable.variant"
+    ]:
+        if shuffle := next((each for each in walk(variant) if each.name == "gpu.shuffle"), None):
+            size = shuffle.operands[2].owner.attributes["value"].value
+            target = re.sub(
+                r"subgroup = +none", "subgroup = shuffle", str(variant.attributes["target"])
+            )
+            target = re.sub(r"(?<=subgroup_size_choices = )\[.*?\]", f"[{size}]", target)
+            variant.attributes["target"] = ir.Attribute.parse(target)
+
+
 def mend_spirv(module: ir.Module) -> None:
     """Edit a module at `executable-targets`, so that it is valid from SPIR-V 1.4 on."""
     version = None

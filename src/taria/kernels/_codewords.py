@@ -7,7 +7,7 @@ or threads. A GPU thread has one lane; a CPU thread has as many as its registers
 import math
 from collections.abc import Callable
 
-from taria.dsl import _lang as kl
+from taria import lang as kl
 from taria.runtime import TensorType
 from taria.runtime._types import DTYPES
 
@@ -22,7 +22,6 @@ def accepts(vectors: TensorType, codebook: TensorType) -> bool:
     return is_f32 and codebook.is_static and 0 not in vectors.shape
 
 
-@kl.kernel
 def nearest_codeword(vectors: kl.Ref, codebook: kl.Ref, codes: kl.Ref, *, lanes: int) -> None:
     size, depth = codebook.shape
     while lanes > 1 and lanes * depth > _SCRATCH_FLOATS:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from taria.dsl import _lang as kl
+from taria import lang as kl
 from taria.dsl._conv import Axis, Tile
 
 # Long rows are cut into programs of this many tiles, so that 1-D work also spreads over cores.
@@ -51,7 +51,6 @@ class _Window:
         return (coordinate >= 0) & (coordinate < self.size)
 
 
-@kl.kernel
 def tiled_conv(
     x: kl.Ref, weights: kl.Ref, y: kl.Ref, *, axes: Any, groups: int, features: int, tile: Any
 ) -> None:

@@ -4,8 +4,8 @@ from functools import partial
 
 from taria.dsl import nearest_codeword
 from taria.dsl._conv import tiled_conv
-from taria.dsl._lang import KernelChoice
 from taria.kernels import _codewords, _conv
+from taria.lang import KernelChoice
 from taria.optimizers._codewords import search_in_f32
 from taria.optimizers._conv import tile_convolutions
 from taria.optimizers._legalize import (

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from taria.dsl import bf16, f16
-from taria.trace import Graph, Node, Value, constant, rewrite
+from taria.trace import Graph, Node, Op, Value, constant, rewrite
 from taria.trace._evaluate import bind_op
 from taria.trace._graph import CONSTANT
 
@@ -35,6 +35,8 @@ def fold_constants(graph: Graph) -> Graph:
 
 def _can_fold(node: Node) -> bool:
     if node.op is CONSTANT or node.bodies or any(value.array is None for value in node.inputs):
+        return False
+    if isinstance(node.op, Op) and node.op._kernel:
         return False
     if not all(type.is_static and isinstance(type.dtype, np.dtype) for type in node.types):
         return False

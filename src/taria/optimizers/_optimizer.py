@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from jax.extend.core import ClosedJaxpr
 
-from taria.dsl._lang import KernelChoice
+from taria.lang import KernelChoice
 from taria.trace import Granularity, Graph, Op
 
 Phase = Literal["tape", "dag", "late_dag", "stablehlo"]

@@ -9,9 +9,11 @@ from jax.extend.core import ClosedJaxpr, check_jaxpr
 from jaxlib.mlir import ir
 
 from taria.errors import OptimizerError, TariaError
+from taria.lang import KernelChoice
 from taria.optimizers._optimizer import Optimizer, Phase
 from taria.runtime import TensorType
 from taria.trace import Granularity, Graph, Node, Op
+from taria.trace._composite import can_size_results
 from taria.trace._source import raising_line, summary
 
 _Program = TypeVar("_Program")
@@ -32,8 +34,12 @@ class Plan:
         return [transform for optimizer in ordered for transform in getattr(optimizer, phase)]
 
     def has_kernel(self, node: Node) -> bool:
-        choice = self.kernels.get(node.op) if isinstance(node.op, Op) else None
-        return choice is not None and choice.accepts(*(value.type for value in node.inputs))
+        return self.kernel_for(node) is not None
+
+    def kernel_for(self, node: Node) -> KernelChoice | None:
+        choice = self.kernels.get(node.op, node.op._kernel) if isinstance(node.op, Op) else None
+        fits = choice and choice.accepts(*(value.type for value in node.inputs))
+        return choice if fits and can_size_results(node) else None
 
 
 def _kept(optimizer: Optimizer) -> list[Op]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -17,6 +17,7 @@ from taria.export._emit import emit
 from taria.export._iree import Compilation, Unit
 from taria.export._mlir import to_text
 from taria.export._xla import serialize
+from taria.lang import Kernel
 from taria.optimizers import Registry, default_registry
 from taria.optimizers._builtin import PORTABLE_PASSES
 from taria.optimizers._core import CORE_PASSES, remove_dead_code
@@ -30,6 +31,7 @@ from taria.runtime._nest import Tree, map_leaves
 from taria.runtime._signature import signature_to_json
 from taria.targets import GpuLimits, Target
 from taria.trace import Granularity, Graph, decompose, from_tape
+from taria.trace._composite import composite_names
 from taria.trace._policy import expose_bodies
 from taria.trace._precision import precision_of
 
@@ -72,12 +74,11 @@ class Build:
                 graph = run_pass(transform, graph)
             return graph
 
-    def stablehlo(self, names: Iterable[str] | None = None, *, locations: bool = False) -> str:
-        graphs = {name: self.graphs[name] for name in names or self.graphs}
-        module = emit(graphs, self._plan.policy)
-        with module.context, module.operation.location:
-            module = self._run("+".join(graphs), self._plan.passes("stablehlo"), module)
-            return to_text(module, locations=locations)
+    def stablehlo(self) -> str:
+        for op in composite_names(self.graphs.values()):
+            if isinstance(op, Kernel):
+                op._require_reference()
+        return self._emit(self.graphs, locations=False)
 
     def device_files(self, suffix: str) -> dict[str, bytes]:
         """The compiler's intermediate and final files with this ending."""
@@ -109,6 +110,19 @@ class Build:
         optimizers = self.registry.optimizers(self.target) if self.target else []
         return Plan([each for each in optimizers if self.optimize or not each.speed_only])
 
+    def _emit(self, graphs: Mapping[str, Graph], *, locations: bool) -> str:
+        module = emit(graphs, Granularity(keep=composite_names(graphs.values())))
+        with module.context, module.operation.location:
+            module = self._run("+".join(graphs), self._plan.passes("stablehlo"), module)
+            return to_text(module, locations=locations)
+
+    def _unit(self, names: Iterable[str], block_size: int | None, flags: tuple[str, ...]) -> Unit:
+        graphs = {name: self.graphs[name] for name in names}
+        composites = composite_names(graphs.values())
+        nodes = [node for graph in graphs.values() for node in graph.walk()]
+        kernels = {composites[n.op]: k for n in nodes if (k := self._plan.kernel_for(n))}  # type: ignore[index]
+        return Unit(self._emit(graphs, locations=True), kernels, block_size, flags)
+
     def _optimized(self, entry: Entry) -> Graph:
         plan, run = self._plan, partial(self._run, entry.signature.name)
         core = CORE_PASSES if self.optimize else [remove_dead_code]
@@ -119,7 +133,12 @@ class Build:
             graph = self._converted(graph)
             self.observe(entry.signature.name, "trace", graph)
             graph = run([*core, *plan.passes("dag")], graph)
-            expose = partial(expose_bodies, policy=plan.policy, has_kernel=plan.has_kernel)
+            expose = partial(
+                expose_bodies,
+                policy=plan.policy,
+                has_kernel=plan.has_kernel,
+                keep_kernels=bool(self.target and self.target.hardware),
+            )
             return run([expose, *PORTABLE_PASSES, *plan.passes("late_dag"), *core], graph)
 
     def _run(self, function: str, passes: Iterable[Callable[[Any], Any]], program: Any) -> Any:
@@ -158,8 +177,6 @@ class Build:
                 entry.signature.block_size if isinstance(target.hardware, GpuLimits) else None
             )
             groups[block_size, entry.flags].append(entry.signature.name)
-        units = [Unit(self.stablehlo(names, locations=True), *key) for key, names in groups.items()]
+        units = [self._unit(names, *key) for key, names in groups.items()]
         flags = [*self._plan.flags, *self.flags]
-        return Compilation(
-            units, target, kernels=self._plan.kernels, flags=flags, optimize=self.optimize
-        )
+        return Compilation(units, target, flags=flags, optimize=self.optimize)

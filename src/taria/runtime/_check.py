@@ -46,7 +46,7 @@ def check_bundle(path: str, device: str | None = None) -> Iterator[Result]:
             if line.startswith(b'["'):  # A driver may print, too.
                 yield Result(*json.loads(line))
                 done += 1
-        if done < len(cases):
+        if done < len(cases) and child.returncode:
             if b"Timeout (" in child.stderr:
                 yield Result(*cases[done], "HUNG", f"no answer in {_PATIENCE} s")
             else:
@@ -128,5 +128,7 @@ def main(path: str, arguments: Sequence[str]) -> int:
     watch()
     for result in _run_from(path, options.first, options.device):
         print(json.dumps(result), flush=True)
+        if result.status == "FAILED":  # The device may be lost. A new process gets a new one.
+            break
         watch()
     return 0

@@ -19,7 +19,12 @@ _SCHEMA: _Table = {
     **dict.fromkeys(("name", "vendor", "driver", "device", "compiler"), _TEXT),
     **dict.fromkeys(("aliases", "flags", "block_size_flags", "fallback_flags", "lacks"), _STRINGS),
     "code": {"extension": _TEXT, "binary": _FLAG, "listing": _TEXT},
-    "limits": {"block_size": _COUNT, "shared_mem": _SIZE, "blocks": _COUNT},
+    "limits": {
+        "block_size": _COUNT,
+        "shared_mem": _SIZE,
+        "blocks": _COUNT,
+        "subgroup_size": _COUNT,
+    },
     "vectors": {"width": _COUNT, "registers": _COUNT},
 }
 _CHECKS: dict[str, Callable[[Any], bool]] = {
@@ -32,6 +37,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
 _OPTIONAL = (
     "compiler",
     "listing",
+    "subgroup_size",
     "aliases",
     "flags",
     "block_size_flags",
@@ -97,6 +103,8 @@ def _hardware(
     limits: _Table | None, vectors: _Table | None, path: Path
 ) -> GpuLimits | VectorUnit | None:
     if limits:
+        if limits.get("subgroup_size", 1).bit_count() != 1:
+            raise TargetError(f"{path}: subgroup_size must be a power of two")
         limits = limits | {"shared_mem": byte_count(limits["shared_mem"])}
         return GpuLimits(**limits)
     if vectors and (

@@ -26,6 +26,7 @@ class GpuLimits:
     block_size: int
     shared_mem: int  # bytes
     blocks: int
+    subgroup_size: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)

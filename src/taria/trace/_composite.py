@@ -1,6 +1,7 @@
 """Lowering an op to `stablehlo.composite`. `lax.composite` fails on symbolic shapes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,28 +10,62 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from taria._sizes import evaluate_size
 from taria.runtime import TensorType
 from taria.trace._capture import record
-from taria.trace._graph import BODY
+from taria.trace._graph import BODY, Graph, Node
 from taria.trace._op import Op
 
 # How many leading operands are symbolic sizes, which JAX passes to every function.
 SIZE_OPERANDS = "taria.size_operands"
-# For each unknown size among the results, the (operand, axis) that has the same size.
-# Absent if some size has no such twin.
-RESULT_SIZES = "taria.result_sizes"
+# Marks a use of an op that its kernel cannot serve.
+HAS_OWN_BODY = "taria.has_own_body"
+# Each unknown size among the other operands, and among the results, as JAX prints it.
+OPERAND_SIZES, RESULT_SIZES = "taria.operand_sizes", "taria.result_sizes"
 
 
-def bind_composite(op: Op, arrays: Sequence[Any], attributes: dict[str, Any]) -> Sequence[Any]:
-    own = {name: value for name, value in attributes.items() if name != BODY}
-    body = attributes.get(BODY) or record(
-        partial(op.decomposition, **own), *map(TensorType.of, arrays)
+def bind_composite(
+    op: Op, name: str, arrays: Sequence[Any], attributes: dict[str, Any]
+) -> Sequence[Any]:
+    own = {key: value for key, value in attributes.items() if key != BODY}
+    body = attributes.get(BODY) or record(partial(op._outline, **own), *map(TensorType.of, arrays))
+    return _composite.bind(
+        *arrays, name=name, attributes=tuple(own.items()), body=body, is_own=BODY in attributes
     )
-    return _composite.bind(*arrays, name=op.name, attributes=tuple(own.items()), body=body)
+
+
+def composite_names(graphs: Iterable[Graph]) -> dict[Op, str]:
+    """Each op's name, with a number if another op has it too, as those from one factory do."""
+    ops = dict.fromkeys(n.op for graph in graphs for n in graph.walk() if isinstance(n.op, Op))
+    names, seen = {}, Counter[str]()
+    for op in ops:
+        names[op] = f"{op.name}.{seen[op.name]}" if seen[op.name] else op.name
+        seen[op.name] += 1
+    return names
+
+
+def can_size_results(node: Node) -> bool:
+    """Whether the results' sizes follow from those of the inputs, as a launch needs."""
+    known = dict.fromkeys(_unknown_sizes(value.type for value in node.inputs), 1)
+    try:
+        for size in _unknown_sizes(node.types):
+            evaluate_size(size, known, min, max)
+    except (ValueError, ZeroDivisionError):
+        return False
+    return True
+
+
+def _unknown_sizes(tensors: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(str(s) for tensor in tensors for s in tensor.shape if not isinstance(s, int))
 
 
 def _lower(
-    ctx: mlir.LoweringRuleContext, *operands: Any, name: str, attributes: Any, body: Any
+    ctx: mlir.LoweringRuleContext,
+    *operands: Any,
+    name: str,
+    attributes: Any,
+    body: Any,
+    is_own: bool,
 ) -> Any:
     # Let JAX outline the body, then turn its call into the composite.
     call = mlir.core_call_lowering(ctx, *operands, name=name, call_jaxpr=body)[0].owner
@@ -43,14 +78,11 @@ def _lower(
     )
     if size_operands := len(call.operands) - len(operands):
         composite.attributes[SIZE_OPERANDS] = _attribute(size_operands)
-    twins = {
-        size: (operand, axis)
-        for operand, aval in enumerate(ctx.avals_in)
-        for axis, size in enumerate(aval.shape)  # type: ignore[attr-defined]
-    }
-    unknown = [s for aval in ctx.avals_out for s in aval.shape if not isinstance(s, int)]
-    if unknown and all(size in twins for size in unknown):
-        composite.attributes[RESULT_SIZES] = _attribute(tuple(twins[size] for size in unknown))
+    if is_own:
+        composite.attributes[HAS_OWN_BODY] = ir.UnitAttr.get()
+    if unknown := _unknown_sizes(ctx.avals_out):
+        composite.attributes[OPERAND_SIZES] = _attribute(_unknown_sizes(ctx.avals_in))
+        composite.attributes[RESULT_SIZES] = _attribute(unknown)
     call.erase()
     return composite.results
 

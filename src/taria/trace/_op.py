@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 import jax
@@ -17,6 +17,8 @@ class Op(Primitive):
     """A JAX primitive whose shape, lowering, gradient and batching all come from `body`."""
 
     multiple_results = True
+    # The kernel of an op that was written as one. It runs on every target that takes kernels.
+    _kernel: Any = None
 
     def __init__(self, body: Callable[..., Any], *, leading_axes: bool = False) -> None:
         super().__init__(f"taria.{body.__name__}")
@@ -39,13 +41,7 @@ class Op(Primitive):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = self._signature.bind(*args, **kwargs)
         call.apply_defaults()
-        for name, value in call.kwargs.items():
-            if not _is_attribute(value):
-                raise ModelError(
-                    f"{self.name}: {name} must be a number, a string or a tuple of those, "
-                    f"but is a {type(value).__name__}",
-                    hint="an op takes arrays by position, and compile-time attributes by keyword",
-                )
+        self._check_attributes(call.kwargs)
         arrays = [jnp.asarray(array) for array in call.args]
         structure = jax.tree.structure(self._compiled.eval_shape(*arrays, **call.kwargs))
         return jax.tree.unflatten(structure, self.bind(*arrays, **call.kwargs))
@@ -53,6 +49,19 @@ class Op(Primitive):
     def decomposition(self, *arrays: Any, **attributes: Any) -> list[Any]:
         """The body's results as a flat list."""
         return jax.tree.leaves(self.body(*arrays, **attributes))
+
+    def _outline(self, *arrays: Any, **attributes: Any) -> list[Any]:
+        """What its composite holds."""
+        return self.decomposition(*arrays, **attributes)
+
+    def _check_attributes(self, attributes: Mapping[str, Any]) -> None:
+        for name, value in attributes.items():
+            if not _is_attribute(value):
+                raise ModelError(
+                    f"{self.name}: {name} must be a number, a string or a tuple of those, "
+                    f"but is a {type(value).__name__}",
+                    hint="an op takes arrays by position, and compile-time attributes by keyword",
+                )
 
     def _abstract_eval(self, *avals: Any, **attributes: Any) -> list[Any]:
         results = jax.tree.leaves(self._compiled.eval_shape(*avals, **attributes))

@@ -31,11 +31,12 @@ class Granularity:
                 raise OptimizerError(f"a policy cannot both keep and decompose {item.name}")
 
 
-def decompose(graph: Graph, policy: Granularity) -> Graph:
-    """Replace each op that the policy does not keep by its body."""
+def decompose(graph: Graph, policy: Granularity, *, keep_kernels: bool = False) -> Graph:
+    """Replace each op that the policy does not keep by its body, or a kernel by its reference."""
 
     def is_due(node: Node) -> bool:
-        return isinstance(node.op, Op) and node.op not in policy.keep
+        op = node.op
+        return isinstance(op, Op) and op not in policy.keep and not (keep_kernels and op._kernel)
 
     def inline_body(node: Node) -> Sequence[Value] | None:
         if isinstance(node.op, Op) and is_due(node):
@@ -47,7 +48,9 @@ def decompose(graph: Graph, policy: Granularity) -> Graph:
     return graph
 
 
-def expose_bodies(graph: Graph, policy: Granularity, has_kernel: Callable[[Node], bool]) -> Graph:
+def expose_bodies(
+    graph: Graph, policy: Granularity, has_kernel: Callable[[Node], bool], *, keep_kernels: bool
+) -> Graph:
     """Decompose, and give each kept op that has no kernel its body as a nested graph.
 
     That body is what will be compiled, so later passes must reach it.
@@ -58,7 +61,10 @@ def expose_bodies(graph: Graph, policy: Granularity, has_kernel: Callable[[Node]
             return None
         function = partial(node.op.decomposition, **node.attributes)
         body = capture(function, *(value.type for value in node.inputs))
-        attributes = {**node.attributes, BODY: expose_bodies(body, policy, has_kernel)}
+        attributes = {
+            **node.attributes,
+            BODY: expose_bodies(body, policy, has_kernel, keep_kernels=keep_kernels),
+        }
         return replace(node, attributes=attributes).results
 
-    return rewrite(decompose(graph, policy), attach_body)
+    return rewrite(decompose(graph, policy, keep_kernels=keep_kernels), attach_body)

@@ -76,7 +76,7 @@ def replaces(*ops: Primitive) -> Callable[[Callable[..., Any]], Callable[..., Gr
                     return None
                 return expand(node, partial(function, node, **options)) or None
 
-            return rewrite(graph, rule)
+            return rewrite(graph, rule) if any(node.op in ops for node in graph.walk()) else graph
 
         run.__name__, run.__doc__ = function.__name__, function.__doc__
         return run

@@ -37,6 +37,12 @@ def user_line(frames: Iterable[tuple[str, int]]) -> SourceLine | None:
     return next((SourceLine(file, line) for file, line in frames if _is_user_file(file)), None)
 
 
+def calling_line() -> SourceLine | None:
+    """The user's line that is running now."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return user_line((frame.f_code.co_filename, line) for frame, line in frames)
+
+
 def definition_line(function: Callable[..., Any]) -> SourceLine | None:
     """The `def` line of a function, past any decorators."""
     code = getattr(inspect.unwrap(function), "__code__", None)

@@ -1,37 +1,49 @@
-"""The kernel decorator."""
+"""Tracing a kernel's function into a program."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from taria.dsl._lang._memory import Ref
-from taria.dsl._lang._program import Program, Type, emit, index, recording
+from taria.dsl._lang._memory import argument
+from taria.dsl._lang._program import Machine, Program, emit, recording
+from taria.dsl._lang._types import index
 from taria.dsl._lang._values import Value
 from taria.errors import KernelError
-from taria.runtime._types import TensorType, dtype_name
-from taria.trace._source import running_user_code
-
-_ELEMENTS = ("f32", "f64", "i8", "i16", "i32", "i64")
+from taria.runtime._types import TensorType
+from taria.trace._source import definition_line, running_user_code
 
 
-class Kernel:
-    """A function of one `Ref` for each input, then each output, and of constants by keyword."""
+@dataclass(frozen=True)
+class KernelChoice:
+    """The kernel that computes an op, and how to launch it.
 
-    def __init__(self, function: Callable[..., None]) -> None:
-        self.name = function.__name__
-        self._function = function
+    Attributes:
+        function: It takes a `Ref` for each input, then each output, and constants by keyword:
+            the op's attributes and `parameters`.
+        parameters: Tile sizes and the like.
+        accepts: Whether it can take inputs of these types. If not, the op's body is compiled.
+        block_size: The size that it was written for, if it cannot take any.
+        zeroed: The outputs that start as zeros, by position. None means all.
+        guarded: Whether accesses out of bounds are skipped, and no division can trap.
+    """
+
+    function: Callable[..., None]
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    accepts: Callable[..., bool] = lambda *types: True
+    block_size: int | None = None
+    zeroed: Sequence[int] | None = ()
+    guarded: bool = False
 
     def trace(
         self,
         inputs: Sequence[TensorType],
         outputs: Sequence[TensorType],
         constants: Mapping[str, Any],
-        *,
-        block_size: int,
+        machine: Machine,
     ) -> Program:
         """Specialise the kernel. Each size that is not an int becomes a run-time argument."""
-        program = Program(len(inputs), block_size)
+        program = Program(len(inputs), machine)
         run_time_sizes = itertools.count()
 
         def size(extent: Any) -> int | Value:
@@ -39,34 +51,13 @@ class Kernel:
                 return extent
             return Value(emit("size", type=index, attribute=next(run_time_sizes)))
 
-        def ref(position: int, type: TensorType) -> Ref:
-            element = dtype_name(type.dtype)
-            if element not in _ELEMENTS:
-                raise KernelError(f"a kernel cannot address a tensor of {element}")
-            buffer = emit("argument", type=Type(element), attribute=position)
-            return Ref(buffer, [size(s) for s in type.shape], writable=position >= len(inputs))
-
-        with running_user_code(), recording(program):
-            self._function(*itertools.starmap(ref, enumerate([*inputs, *outputs])), **constants)
-        if program.grid is None:
-            raise KernelError(f"kernel {self.name} never calls programs(), so it has no grid")
+        with running_user_code(definition_line(self.function)), recording(program):
+            refs = [
+                argument(n, type.dtype, list(map(size, type.shape)), writable=n >= len(inputs))
+                for n, type in enumerate([*inputs, *outputs])
+            ]
+            if self.function(*refs, **{**constants, **self.parameters}) is not None:
+                raise KernelError("a kernel returns nothing", hint="store into its outputs")
+            if program.grid is None:
+                raise KernelError(f"{self.function.__name__} never calls programs() for its grid")
         return program
-
-
-def kernel(function: Callable[..., None]) -> Kernel:
-    return Kernel(function)
-
-
-@dataclass(frozen=True)
-class KernelChoice:
-    """The kernel that computes an op.
-
-    Attributes:
-        kernel: It gets the op's attributes and `parameters` as its constants.
-        parameters: Tile sizes and the like.
-        accepts: Whether it can take inputs of these types. If not, the op's body is compiled.
-    """
-
-    kernel: Kernel
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-    accepts: Callable[..., bool] = lambda *types: True

@@ -1,26 +1,42 @@
-"""Loads and stores."""
+"""Tensors in memory, and the ways to read and write them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from typing import Any
 
-from taria.dsl._lang._program import Instruction, Type, emit, index
-from taria.dsl._lang._values import Operand, Value, full
-from taria.errors import KernelError
+from taria.dsl._lang._control import as_index, when
+from taria.dsl._lang._functions import minimum
+from taria.dsl._lang._program import Instruction, emit, machine
+from taria.dsl._lang._storage import from_stored, stored_type, to_stored
+from taria.dsl._lang._threads import thread_id
+from taria.dsl._lang._types import Type, element_type, f32, i32, index, u32, value_type
+from taria.dsl._lang._values import Operand, Value, Variable, full, stack, whole
+from taria.errors import KernelError, _choices_hint
+
+_ATOMICS = ("add", "min", "max", "and", "or", "exchange")
 
 
+@dataclass(frozen=True, eq=False)
 class Ref:
-    """A row-major tensor in memory. Accesses are not checked against its bounds.
+    """A row-major tensor in memory.
 
-    Each size in `shape` is a Python int, or a `Value` if it is known only at run time.
+    Attributes:
+        shape: Python ints, and a `Value` for each size that is known only at run time.
     """
 
-    def __init__(self, buffer: Instruction, shape: Sequence[Any], *, writable: bool) -> None:
-        assert buffer.type is not None
-        self._buffer = buffer
-        self._writable = writable
-        self.type = buffer.type
-        self.shape = tuple(shape)
+    shape: tuple[Any, ...]
+    _element: Type
+    _buffer: Instruction
+    _writable: bool
+    _start: Operand = 0
+
+    @property
+    def type(self) -> Type:
+        """The type of the values that it loads and stores. 16-bit floats are loaded as f32."""
+        return f32 if self._element.is_float and self._element.bits == 16 else self._element
 
     @property
     def size(self) -> Any:
@@ -31,41 +47,207 @@ class Ref:
         sizes = self.size, math.prod(shape)
         if all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]:
             raise KernelError(f"cannot reshape {self.shape} to {shape}")
-        return Ref(self._buffer, shape, writable=self._writable)
+        if machine().accesses != "trusted" and not all(isinstance(size, int) for size in sizes):
+            return _Reshaped(shape, self._element, self._buffer, self._writable, self._start, self)
+        return replace(self, shape=shape)
 
-    def load(self, *position: Operand, lanes: int = 1) -> Value:
-        """Read `lanes` consecutive elements."""
-        return Value(emit("load", self._buffer, self._offset(position), type=self.type * lanes))
+    def view(self, type: Any) -> "Ref":
+        """An argument's bytes as a vector of another type, little-endian."""
+        element = element_type(type)
+        if self._buffer.op != "argument" or element.lanes > 1 or element == index:
+            raise KernelError(f"only an argument can be viewed, and not as {index} or a vector")
+        buffer = emit("argument", type=stored_type(element), attribute=self._buffer.attribute)
+        size = self.size * (self._element.bits // 8) // (element.bits // 8)
+        return Ref((size,), element, buffer, self._writable)
+
+    def tile(self, *corner: Operand) -> "Tile":
+        """The tensor from `corner` on. Past its edges, loads give 0 and stores do nothing."""
+        self._check_rank(corner)
+        return Tile(self, corner)
+
+    def load(self, *position: Operand, lanes: int = 1, count: Operand | None = None) -> Value:
+        """Read `lanes` consecutive elements, or one for each lane of a vector of positions.
+
+        With a `count`, only so many lanes are read, and the others are 0.
+        """
+        offset = self._offset(position)
+        type = stored_type(self._element) * max(lanes, offset.type.lanes)
+
+        def read(start: Value, type: Type, *count: Value) -> Value:
+            return Value(emit("load", self._buffer, *map(whole, (start, *count)), type=type))
+
+        def read_lane(offset: Value, allowed: Value | None) -> Value:
+            return _provided(allowed, type.scalar, lambda: read(offset, type.scalar))
+
+        if self._is_one_access(offset, type):
+            stored = read(offset, type, *[as_index(count)] if count is not None else [])
+        else:
+            stored = stack([read_lane(*lane) for lane in self._lanes(position, type.lanes, count)])
+        return from_stored(self._element, stored)
 
     def store(self, *position: Operand, value: Operand, count: Operand | None = None) -> None:
-        """Write a value's lanes to consecutive elements; with a `count`, at most that many."""
-        if not self._writable:
-            raise KernelError("a kernel cannot write to its inputs")
-        lanes = value.type.lanes if isinstance(value, Value) else 1
-        operands = [
-            self._buffer,
-            self._offset(position),
-            full(self.type * lanes, value).instruction,
-        ]
-        if count is not None:
-            operands.append(full(index, count).instruction)
-        emit("store", *operands)
+        """Write a value's lanes to the elements that `load` would read."""
+        self._check_writable()
+        offset = self._offset(position)
+        lanes = max(value.type.lanes if isinstance(value, Value) else 1, offset.type.lanes)
+        stored = to_stored(self._element, full(self.type * lanes, value))
+
+        def write(*operands: Value) -> None:
+            emit("store", self._buffer, *map(whole, operands))
+
+        if self._is_one_access(offset, stored.type):
+            write(offset, stored, *[as_index(count)] if count is not None else [])
+            return
+        for (offset, allowed), lane in zip(
+            self._lanes(position, lanes, count), stored, strict=True
+        ):
+            if allowed is None:
+                write(offset, lane)
+            else:
+                with when(allowed):
+                    write(offset, lane)
+
+    def atomic(self, op: str, *position: Operand, value: Operand) -> Value:
+        """Combine one element with `value` in a single step, and return what it held before."""
+        self._check_writable()
+        if op not in _ATOMICS:
+            raise KernelError(f"unknown atomic {op!r}", hint=_choices_hint(op, _ATOMICS))
+        if self.type not in (i32, u32) or self._buffer.op == "scratch":
+            raise KernelError("an atomic takes an output or shared memory, of i32 or u32")
+        ((offset, allowed),) = self._lanes([full(index, as_index(p)) for p in position], 1, None)
+        operands = self._buffer, whole(offset), whole(full(self.type, value))
+        return _provided(
+            allowed,
+            self.type,
+            lambda: Value(emit("atomic", *operands, type=self.type, attribute=op)),
+        )
 
     def __getitem__(self, position: Any) -> Value:
-        return self.load(*(position if isinstance(position, tuple) else (position,)))
+        return self.load(*_as_tuple(position))
 
     def __setitem__(self, position: Any, value: Operand) -> None:
-        self.store(*(position if isinstance(position, tuple) else (position,)), value=value)
+        self.store(*_as_tuple(position), value=value)
 
-    def _offset(self, position: Sequence[Operand]) -> Instruction:
+    def _check_writable(self) -> None:
+        if not self._writable:
+            raise KernelError("a kernel cannot write to its inputs")
+
+    def _check_rank(self, position: Sequence[Operand]) -> None:
         if len(position) != len(self.shape):
             raise KernelError(f"{len(position)} indices for a tensor of rank {len(self.shape)}")
-        offset: Operand = 0
+
+    def _offset(self, position: Sequence[Operand]) -> Value:
+        self._check_rank(position)
+        offset: Any = 0
         for coordinate, size in zip(position, self.shape, strict=True):
-            offset = offset * size + coordinate
-        return full(index, offset).instruction
+            offset = offset * size + (
+                coordinate if type(coordinate) is int else as_index(coordinate)
+            )
+        return as_index(offset + self._start)
+
+    def _is_one_access(self, offset: Value, type: Type) -> bool:
+        is_native = not machine().has_threads and machine().accesses == "trusted"
+        return is_native and offset.type.lanes == 1 < type.lanes
+
+    def _lanes(
+        self, position: Sequence[Operand], lanes: int, count: Operand | None
+    ) -> list[tuple[Value, Value | None]]:
+        """Each lane's offset, and the condition, if any, on which it is accessed."""
+        offset, accesses = self._offset(position), machine().accesses
+        is_gather = offset.type.lanes > 1
+        if is_gather and lanes != offset.type.lanes:
+            raise KernelError(f"{offset.type.lanes} positions for {lanes} lanes")
+        found = []
+        for lane in range(lanes):
+            own = offset[lane] if is_gather else offset + lane
+            conditions = [] if count is None else [as_index(count) > lane]
+            if accesses == "guarded":
+                conditions += [own >= self._start, own < self._start + self._room()]
+            elif accesses == "checked":
+                with when(reduce(and_, conditions, True)):
+                    self._check_bounds(position, lane, is_gather)
+            found.append((own, reduce(and_, conditions) if conditions else None))
+        return found
+
+    def _room(self) -> Any:
+        return self.size
+
+    def _check_bounds(self, position: Sequence[Operand], lane: int, is_gather: bool) -> None:
+        own = [each[lane if each.type.lanes > 1 else 0] for each in map(as_index, position)]
+        if own and not is_gather:
+            own[-1] += lane
+        emit("check", *map(whole, (*own, *map(as_index, self.shape))))
 
 
-def scratch(type: Type, *shape: int) -> Ref:
+@dataclass(frozen=True, eq=False)
+class _Reshaped(Ref):
+    """A shape that could not be checked at compile time, and so may claim too much."""
+
+    _origin: Any = None
+
+    def _room(self) -> Any:
+        return minimum(self.size, self._origin._room())
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A window on a `Ref`, indexed from its corner."""
+
+    _ref: Ref
+    _corner: Sequence[Operand]
+
+    def __getitem__(self, position: Any) -> Value:
+        absolute, is_inside = self._locate(position)
+        return _provided(is_inside, self._ref.type, lambda: self._ref.load(*absolute))
+
+    def __setitem__(self, position: Any, value: Operand) -> None:
+        absolute, is_inside = self._locate(position)
+        with when(is_inside):
+            self._ref.store(*absolute, value=full(self._ref.type, value))
+
+    def _locate(self, position: Any) -> tuple[list[Value], Any]:
+        self._ref._check_rank(position := _as_tuple(position))
+        absolute = [as_index(a) + as_index(b) for a, b in zip(self._corner, position, strict=True)]
+        inside = (
+            (at >= 0) & (at < size) for at, size in zip(absolute, self._ref.shape, strict=True)
+        )
+        return absolute, reduce(and_, inside, True)
+
+
+def _as_tuple(position: Any) -> tuple[Any, ...]:
+    return position if isinstance(position, tuple) else (position,)
+
+
+def _provided(condition: Value | None, type: Type, compute: Callable[[], Value]) -> Value:
+    """The result of `compute`, or 0 without running it."""
+    if condition is None:
+        return compute()
+    result = Variable(full(type, False))
+    with when(condition):
+        result.value = compute()
+    return result.value
+
+
+def argument(position: int, dtype: Any, shape: Sequence[Any], *, writable: bool) -> Ref:
+    element = element_type(dtype)
+    buffer = emit("argument", type=stored_type(element), attribute=position)
+    return Ref(tuple(shape), element, buffer, writable)
+
+
+def _allocate(op: str, type: Any, shape: tuple[int, ...], copies: int) -> Ref:
+    element = value_type(type)
+    if element.lanes > 1 or not all(isinstance(size, int) and size > 0 for size in shape):
+        raise KernelError(f"{op} takes a scalar type and positive Python ints, not {type}, {shape}")
+    buffer = emit(op, type=stored_type(element), attribute=math.prod(shape) * copies)
+    start = thread_id()[0] * math.prod(shape) if copies > 1 else 0
+    return Ref(shape, element, buffer, True, start)
+
+
+def scratch(type: Any, *shape: int) -> Ref:
     """Uninitialised memory that is private to the thread."""
-    return Ref(emit("scratch", type=type, attribute=math.prod(shape)), shape, writable=True)
+    return _allocate("scratch", type, shape, 1 if machine().has_threads else machine().block_size)
+
+
+def shared(type: Any, *shape: int) -> Ref:
+    """Uninitialised memory that the threads of a block share."""
+    return _allocate("shared", type, shape, 1)

@@ -3,35 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from taria.errors import KernelError
-
-
-@dataclass(frozen=True)
-class Type:
-    """A scalar, or with several lanes a vector. `f32 * 8` is a vector of eight floats."""
-
-    element: str
-    lanes: int = 1
-
-    @property
-    def is_float(self) -> bool:
-        return self.element in ("f32", "f64")
-
-    @property
-    def scalar(self) -> "Type":
-        return replace(self, lanes=1)
-
-    def __mul__(self, lanes: int) -> "Type":
-        return replace(self, lanes=lanes)
-
-    def __str__(self) -> str:
-        return self.element if self.lanes == 1 else f"{self.element}x{self.lanes}"
-
-
-boolean, index, i32, f32 = Type("bool"), Type("index"), Type("i32"), Type("f32")
+from taria.dsl._lang._types import Type
+from taria.errors import KernelError, SourceLine
+from taria.trace._source import calling_line
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +20,7 @@ class Instruction:
     type: Type | None
     attribute: Any
     blocks: tuple[list["Instruction"], ...]
+    source: SourceLine | None
 
     def walk(self) -> Iterator["Instruction"]:
         """This instruction and all those inside it."""
@@ -52,15 +30,34 @@ class Instruction:
                 yield from instruction.walk()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """What a kernel is specialised for.
+
+    Attributes:
+        has_threads: If not, as on a CPU, a block's threads run in turn and vectors stay whole.
+        accesses: Whether one out of bounds is assumed away, skipped, or an error.
+    """
+
+    block_size: int = 1
+    subgroup_size: int = 1
+    has_threads: bool = False
+    accesses: Literal["trusted", "guarded", "checked"] = "trusted"
+
+
 @dataclass
 class Program:
     """A traced kernel."""
 
     inputs: int  # How many of its tensors it only reads. The rest are outputs.
-    block_size: int
+    machine: Machine
     body: list[Instruction] = field(default_factory=list)
     # The number of programs to launch, a function of the arguments' sizes alone.
     grid: Instruction | None = None
+
+    def walk(self) -> Iterator[Instruction]:
+        for instruction in self.body:
+            yield from instruction.walk()
 
 
 class Recorder:
@@ -107,6 +104,10 @@ def recorder() -> Recorder:
         raise KernelError("the kernel language works only inside a kernel") from None
 
 
+def machine() -> Machine:
+    return recorder().program.machine
+
+
 def emit(
     op: str,
     *operands: Instruction,
@@ -114,5 +115,6 @@ def emit(
     attribute: Any = None,
     blocks: int = 0,
 ) -> Instruction:
-    instruction = Instruction(op, operands, type, attribute, tuple([] for _ in range(blocks)))
-    return recorder().add(instruction)
+    bodies: tuple[list[Instruction], ...] = tuple([] for _ in range(blocks))
+    source = None if machine().accesses == "trusted" else calling_line()
+    return recorder().add(Instruction(op, operands, type, attribute, bodies, source))

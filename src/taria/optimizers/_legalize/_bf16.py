@@ -1,28 +1,44 @@
 """SPIR-V has no bf16, and IREE's emulation of it is fragile. So there it is only stored."""
 
+from collections.abc import Sequence
+from functools import partial
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from taria.dsl import bf16, f32, i16, i32, u32
 from taria.optimizers._precision._narrow import can_retype
-from taria.optimizers._precision._retype import Dtypes, retype
-from taria.trace import Graph, Node, replaces
+from taria.trace import Graph, Node, Value, expand, replaces, rewrite
+from taria.trace._evaluate import rebind
 from taria.trace._graph import CONSTANT
 
 _STORING = (
     *(CONSTANT, lax.convert_element_type_p, lax.optimization_barrier_p),
     *(lax.reshape_p, lax.transpose_p, lax.slice_p, lax.dynamic_slice_p, lax.gather_p),
+    *(lax.broadcast_in_dim_p, lax.squeeze_p, lax.concatenate_p, lax.dynamic_update_slice_p),
 )
 
 
 def compute_bf16_in_f32(graph: Graph) -> Graph:
-    """As in XLA, a chain of ops is rounded once, where it ends."""
+    """Each op's result is still rounded to bf16, as on the other targets."""
 
-    def dtypes_of(node: Node) -> Dtypes:
+    def widened(node: Node, *operands: Array) -> list[Array]:
+        wide = (x.astype(f32) if x.dtype == bf16 else x for x in operands)
+        types = {
+            k: f32 for k, v in node.attributes.items() if isinstance(v, np.dtype) and v == bf16
+        }
+        results = jax.tree.leaves(rebind(node, *wide, **types))
+        return [x.astype(type.dtype) for x, type in zip(results, node.types, strict=True)]
+
+    def rule(node: Node) -> Sequence[Value] | None:
         computes = node.op not in _STORING and not node.bodies and can_retype(node)
-        return {bf16: f32} if computes else {}
+        if computes and any(value.type.dtype == bf16 for value in (*node.inputs, *node.results)):
+            return expand(node, partial(widened, node))
+        return None
 
-    return retype(graph, dtypes_of, {}, compute_bf16_in_f32)
+    return rewrite(graph, rule)
 
 
 @replaces(lax.convert_element_type_p)

@@ -70,7 +70,7 @@ def sort_by_network(node: Node, *operands: Array) -> list[Array] | None:
     ]
     # The last key makes the sort stable, and ends up as its permutation.
     start = [*(_as_integer_key(_canonical(key)) for key in keys), position]
-    (*_, order), _ = lax.scan(exchange, start, jnp.array(masks, i32))
+    (*_, order), _ = lax.scan(exchange, lax.optimization_barrier(start), jnp.array(masks, i32))
     return [jnp.take_along_axis(operand, order, axis, mode="clip") for operand in operands]
 
 
