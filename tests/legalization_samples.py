@@ -85,6 +85,11 @@ SAMPLES = {
         ints(-128, 128, 32, 64, dtype=i8),
         checks="i32[1, 12, 12, 8] = convert; i32[3, 3, 8, 16] = convert; conv_general_dilated",
     ),
+    "widen_depthwise_operands": sample(
+        lambda x, w: conv(x, w, feature_group_count=4, preferred_element_type=f32),
+        *(floats(1, 5, 8, 4, dtype=f16), floats(3, 3, 1, 4, dtype=f16)),
+        checks="f32[1, 5, 8, 4] = convert; f32[3, 3, 1, 4] = convert; conv_general_dilated",
+    ),
     "compute_bf16_in_f32": sample(
         lambda a: jax.nn.relu(a @ a.T),
         floats(32, 64, dtype=bf16),

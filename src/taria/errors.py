@@ -10,11 +10,13 @@ __all__ = [
     "CompileError",
     "DeviceError",
     "FileError",
+    "InexactError",
     "KernelError",
     "ModelError",
     "ModuleError",
     "OptimizerError",
     "SourceLine",
+    "StreamError",
     "TargetError",
     "TariaError",
     "UnsupportedError",
@@ -79,6 +81,14 @@ class CompileError(TariaError):
 
 class UnsupportedError(CompileError):
     """A model is refused, because the target has no correct way to compute one of its ops."""
+
+
+class InexactError(CompileError):
+    """A table index depends on a float operation, so streams would not decode on other devices."""
+
+
+class StreamError(TariaError):
+    """An entropy-coded stream cannot be decoded."""
 
 
 class ModuleError(TariaError):

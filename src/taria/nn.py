@@ -9,12 +9,13 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from taria._weights._modules import load, save
 from taria.dsl import f32
 from taria.dsl._norms import gdn, normalize
 from taria.errors import ModelError
 from taria.runtime import TensorType
 
-__all__ = ["GDN", "GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["GDN", "GroupNorm", "LayerNorm", "RMSNorm", "load", "save"]
 
 
 def _checked(layer: nnx.Module, x: ArrayLike, channels: int, *, least_rank: int = 1) -> Array:

@@ -39,6 +39,12 @@ def export(
     flags: Annotated[
         list[str] | None, typer.Option("--flag", help="A further flag for iree-compile.")
     ] = None,
+    allow_inexact: Annotated[
+        bool,
+        typer.Option(
+            "--allow-inexact", help="Accept table indexes that depend on float arithmetic."
+        ),
+    ] = False,
     emit: Annotated[
         Stage | None, typer.Option(help="Print this stage, or write it to -o, and no module.")
     ] = None,
@@ -76,7 +82,12 @@ def export(
         for hardware in targets:
             label = _label(hardware, targets)
             build = Build(
-                entries, hardware, optimize, dtype=half_dtype(dtype), flags=_flag_tuple(flags or [])
+                entries,
+                hardware,
+                optimize,
+                dtype=half_dtype(dtype),
+                flags=_flag_tuple(flags or []),
+                allow_inexact=allow_inexact,
             )
             if dump_passes:
                 build = replace(build, observe=pass_dumper(dump_passes / label))

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from taria.cli._paths import read_array
-from taria.errors import ArgumentError, DeviceError
+from taria.errors import ArgumentError, DeviceError, UnsupportedError
 from taria.pipeline._build import Build
 from taria.pipeline._verify import verify
 from taria.runtime._signature import Signature, check_flat_call
@@ -30,7 +30,12 @@ def verify_build(build: Build, paths: list[Path]) -> list[str]:
     findings = []
     for entry in build.entries:
         name = entry.signature.name
-        verify(module, entry, build.reference(entry), arrays if name in fitting else None)
+        try:
+            reference = build.reference(entry)
+        except UnsupportedError as error:
+            findings.append(f"NOT verified: {name}: {error.message}")
+            continue
+        verify(module, entry, reference, arrays if name in fitting else None)
         kind = "the given" if name in fitting else "random"
         findings.append(f"verified {name}: on {kind} inputs, {module.target} agrees with JAX")
     return findings

@@ -1,10 +1,13 @@
 """Swapping the composites in portable StableHLO for dispatches of a target's kernels."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, flow, tensor
+from iree.compiler.dialects import flow, tensor
+from iree.compiler.passmanager import PassManager
 
 from taria import lang as kl
 from taria._sizes import evaluate_size
@@ -15,6 +18,7 @@ from taria.export._arithmetic import index_constant
 from taria.export._executable import build_executable
 from taria.export._instructions import Lowering
 from taria.export._mlir import walk
+from taria.kernels._zeros import zeros
 from taria.runtime import TensorType
 from taria.runtime._types import DTYPES
 from taria.targets import GpuLimits, Target
@@ -32,24 +36,87 @@ def splice_kernels(
     block_size: int | None,
 ) -> None:
     """Edit `module` in place. IREE inlines the body of any composite that is left."""
-    count = 0
+    numbers = itertools.count()
     for function in list(module.body.operations):
+        launcher = _Launcher(target, block_size, numbers, function)
         for composite in [each for each in walk(function) if each.name == "stablehlo.composite"]:
             choice = kernels.get(composite.attributes["name"].value)
-            if not choice or HAS_OWN_BODY in composite.attributes:
-                continue
-            inputs = list(composite.operands)[_attribute(composite, SIZE_OPERANDS, 0) :]
-            types = [_tensor_type(value) for value in (*inputs, *composite.results)]
-            name = f"taria_{_in_ascii(choice.function.__name__)}_{count}"
-            count += 1
-            constants = _attribute(composite, "composite_attributes", {})
-            machine = _machine(choice, target, block_size)
-            program = choice.trace(types[: len(inputs)], types[len(inputs) :], constants, machine)
-            zeroed = range(len(composite.results)) if choice.zeroed is None else choice.zeroed
-            with composite.location, ir.InsertionPoint(function):
-                build_executable(name, program, types, zeroed, target)
-            with composite.location, ir.InsertionPoint(composite):
-                _dispatch(name, composite, inputs, zeroed)
+            if choice and HAS_OWN_BODY not in composite.attributes:
+                with composite.location, ir.InsertionPoint(composite):
+                    launcher.replace(composite, choice)
+    # IREE would try to compile the bodies that were replaced, and may reject them.
+    PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+
+
+class _Tensor(NamedTuple):
+    """An operand or a result of a launch. Its value, if it has one yet, is never unsigned."""
+
+    type: ir.RankedTensorType
+    unknown_sizes: list[ir.Value]
+    value: ir.Value | None = None
+
+
+@dataclass(frozen=True)
+class _Launcher:
+    target: Target
+    block_size: int | None
+    numbers: Iterator[int]
+    function: ir.OpView
+
+    def replace(self, composite: ir.Operation, choice: kl.KernelChoice) -> None:
+        inputs = []
+        for operand in list(composite.operands)[_attribute(composite, SIZE_OPERANDS, 0) :]:
+            plain = _retyped(operand, _plain_type(operand.type))
+            inputs.append(_Tensor(operand.type, unknown_sizes(plain), plain))
+        sizes = iter(_result_sizes(composite, _all_sizes(inputs)))
+        outputs = [
+            _Tensor(each.type, [next(sizes) for size in each.type.shape if size < 0])
+            for each in composite.results
+        ]
+        if zeroed := range(len(outputs)) if choice.zeroed is None else choice.zeroed:
+            cleared = self._launch(kl.KernelChoice(zeros), {}, [], [outputs[n] for n in zeroed])
+            for n, value in zip(zeroed, cleared, strict=True):
+                outputs[n] = outputs[n]._replace(value=value)
+        constants = _attribute(composite, "composite_attributes", {})
+        results = self._launch(choice, constants, inputs, outputs)
+        for old, new in zip(composite.results, results, strict=True):
+            old.replace_all_uses_with(_retyped(new, old.type))
+        composite.erase()
+
+    def _launch(
+        self,
+        choice: kl.KernelChoice,
+        constants: Mapping[str, Any],
+        inputs: list[_Tensor],
+        outputs: list[_Tensor],
+    ) -> list[ir.Value]:
+        """Define a kernel and dispatch it. It works in place on the outputs that have a value."""
+        name = f"taria_{_in_ascii(choice.function.__name__)}_{next(self.numbers)}"
+        types = [_tensor_type(each.type) for each in inputs + outputs]
+        machine = _machine(choice, self.target, self.block_size)
+        program = choice.trace(types[: len(inputs)], types[len(inputs) :], constants, machine)
+        tied = [n for n, each in enumerate(outputs) if each.value is not None]
+        with ir.InsertionPoint(self.function):
+            build_executable(name, program, types, tied, self.target)
+
+        operands, sizes = inputs + [outputs[n] for n in tied], _all_sizes(inputs + outputs)
+        ties = [len(inputs) + tied.index(n) if n in tied else -1 for n in range(len(outputs))]
+        dispatch = flow.DispatchOp(
+            [_plain_type(each.type) for each in outputs],
+            sizes,
+            ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
+            [each.value for each in operands] + sizes,
+            _all_sizes(operands),
+            _all_sizes(outputs),
+            tied_operands=ir.ArrayAttr.get(
+                [ir.IntegerAttr.get(ir.IndexType.get(), n) for n in ties]
+            ),
+        )
+        return list(dispatch.results)
+
+
+def _all_sizes(tensors: Sequence[_Tensor]) -> list[ir.Value]:
+    return [size for each in tensors for size in each.unknown_sizes]
 
 
 def _in_ascii(name: str) -> str:
@@ -83,9 +150,9 @@ def _python_value(attribute: ir.Attribute) -> Any:
     return attribute.value
 
 
-def _tensor_type(value: ir.Value) -> TensorType:
-    element = str(value.type.element_type)
-    shape = tuple(size if size >= 0 else "?" for size in value.type.shape)
+def _tensor_type(type: ir.RankedTensorType) -> TensorType:
+    element = str(type.element_type)
+    shape = tuple(size if size >= 0 else "?" for size in type.shape)
     return TensorType(DTYPES[_DTYPE_NAMES.get(element, element)], shape)
 
 
@@ -121,33 +188,3 @@ def _retyped(value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
     if value.type == type:
         return value
     return ir.Operation.create("stablehlo.bitcast_convert", [type], [value]).result
-
-
-def _zeros(type: ir.RankedTensorType, sizes: Sequence[ir.Value]) -> ir.Value:
-    is_integer = isinstance(type.element_type, ir.IntegerType)
-    return flow.tensor_splat(
-        type, arith.constant(type.element_type, 0 if is_integer else 0.0), sizes
-    )
-
-
-def _dispatch(
-    name: str, composite: ir.Operation, inputs: Sequence[ir.Value], zeroed: Sequence[int]
-) -> None:
-    inputs = [_retyped(value, _plain_type(value.type)) for value in inputs]
-    input_sizes = [size for value in inputs for size in unknown_sizes(value)]
-    result_sizes = _result_sizes(composite, input_sizes)
-    results, remaining = [_plain_type(each.type) for each in composite.results], iter(result_sizes)
-    own_sizes = [[next(remaining) for size in type.shape if size < 0] for type in results]
-    ties = [len(inputs) + zeroed.index(n) if n in zeroed else -1 for n in range(len(results))]
-    dispatch = flow.DispatchOp(
-        results,
-        input_sizes + result_sizes,
-        ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
-        [*inputs, *(_zeros(results[n], own_sizes[n]) for n in zeroed), *input_sizes, *result_sizes],
-        input_sizes + [size for n in zeroed for size in own_sizes[n]],
-        result_sizes,
-        tied_operands=ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), n) for n in ties]),
-    )
-    for old, new in zip(composite.results, dispatch.results, strict=True):
-        old.replace_all_uses_with(_retyped(new, old.type))
-    composite.erase()

@@ -4,7 +4,11 @@ from functools import partial
 
 from taria.dsl import nearest_codeword
 from taria.dsl._conv import tiled_conv
+from taria.dsl._rans._decode import rans_decode
+from taria.dsl._rans._encode import rans_code, rans_pack, rans_plan
+from taria.dsl._rans._format import GROUP_BITS
 from taria.kernels import _codewords, _conv
+from taria.kernels._rans import _decode, _encode
 from taria.lang import KernelChoice
 from taria.optimizers._codewords import search_in_f32
 from taria.optimizers._conv import tile_convolutions
@@ -46,6 +50,7 @@ LEGALIZATIONS = (
     (_indexing.clamp_dynamic_slices, _IREE),
     (_contractions.split_grouped_convolutions, _SPIRV),
     (_contractions.widen_integer_operands, _IREE),
+    (_contractions.widen_depthwise_operands, _IREE),
     (_bf16.compute_bf16_in_f32, _SPIRV),
     (_long_loops.split_long_dots, _SPIRV),
     (_long_loops.split_long_searches, _SPIRV),
@@ -93,6 +98,19 @@ def _kernels(target: Target) -> Optimizer:
     )
 
 
+def _entropy_coder(target: Target) -> Optimizer:
+    # A CPU takes a whole group at once, whatever its registers: their latencies then overlap.
+    lanes = {"lanes": 1 << GROUP_BITS if isinstance(target.hardware, VectorUnit) else 1}
+    kernels = {
+        rans_plan: KernelChoice(_encode.rans_plan),
+        rans_code: KernelChoice(_encode.rans_code, lanes),
+        rans_pack: KernelChoice(_encode.rans_pack, lanes),
+        rans_decode: KernelChoice(_decode.rans_decode, lanes, zeroed=[1]),
+    }
+    return Optimizer(name="entropy coder", kernels=kernels, speed_only=True)
+
+
 def register_builtin_optimizers(registry: Registry) -> None:
     registry.register(_IREE, _kernels)
+    registry.register(_IREE, _entropy_coder)
     registry.register(_IREE, _legalizer)

@@ -25,6 +25,7 @@ def compile(
     dtype: Any = None,
     optimize: bool = True,
     flags: Sequence[str] = (),
+    allow_inexact: bool = False,
     registry: Registry = default_registry,
 ) -> Module:
     """Compile a model, or fetch it from the cache. No device is needed until the first call.
@@ -37,10 +38,14 @@ def compile(
         dtype: `bf16` or `f16`, to convert an f32 model, inputs and results included.
         optimize: If false, drop the passes and kernels that exist only for speed.
         flags: Further flags for iree-compile.
+        allow_inexact: Accept a table index that depends on float arithmetic. Streams may then
+            decode only on the device that made them.
         registry: Where the target's optimizers come from.
     """
-    hardware, half, flags = _in_process_target(target, arch), half_dtype(dtype), _flag_tuple(flags)
-    return Build(trace_model(model, examples), hardware, optimize, registry, half, flags).module()
+    hardware, half, flags = in_process_target(target, arch), half_dtype(dtype), _flag_tuple(flags)
+    return Build(
+        trace_model(model, examples), hardware, optimize, registry, half, flags, allow_inexact
+    ).module()
 
 
 def lower(
@@ -50,6 +55,7 @@ def lower(
     arch: str | None = None,
     dtype: Any = None,
     optimize: bool = True,
+    allow_inexact: bool = False,
     registry: Registry = default_registry,
 ) -> str:
     """The portable StableHLO of a model, as text. The arguments are those of `compile`.
@@ -59,9 +65,11 @@ def lower(
     """
     if target is None and arch is not None:
         raise TargetError(f"the architecture {arch!r} needs a target")
-    hardware = None if target is None else _in_process_target(target, arch)
+    hardware = None if target is None else in_process_target(target, arch)
     entries = trace_model(model, examples, name="main")
-    return Build(entries, hardware, optimize, registry, half_dtype(dtype)).stablehlo()
+    return Build(
+        entries, hardware, optimize, registry, half_dtype(dtype), (), allow_inexact
+    ).stablehlo()
 
 
 def half_dtype(dtype: Any) -> np.dtype[Any] | None:
@@ -77,7 +85,7 @@ def half_dtype(dtype: Any) -> np.dtype[Any] | None:
     raise ModelError(f"a model can be converted to bf16 or f16, not to {dtype}")
 
 
-def _in_process_target(target: str | PathLike | Target, arch: str | None) -> Target:
+def in_process_target(target: str | PathLike | Target, arch: str | None) -> Target:
     if isinstance(target, Target):
         if arch not in (None, target.arch):
             raise TargetError(f"this Target is {target.arch!r}, so arch cannot be {arch!r}")

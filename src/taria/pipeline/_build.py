@@ -21,6 +21,7 @@ from taria.lang import Kernel
 from taria.optimizers import Registry, default_registry
 from taria.optimizers._builtin import PORTABLE_PASSES
 from taria.optimizers._core import CORE_PASSES, remove_dead_code
+from taria.optimizers._exactness import check_exactness
 from taria.optimizers._plan import Plan, pass_name, run_pass
 from taria.optimizers._precision._narrow import narrow
 from taria.pipeline._limits import check_dispatches, check_settings
@@ -44,6 +45,7 @@ class Build:
         target: Without one, only the portable stages exist.
         dtype: What to convert an f32 model to.
         flags: Further flags for iree-compile.
+        allow_inexact: Whether a table index may depend on float arithmetic.
         observe: Told of a function's name, a pass's name, and the program after that pass.
     """
 
@@ -53,6 +55,7 @@ class Build:
     registry: Registry = default_registry
     dtype: np.dtype[Any] | None = None
     flags: Sequence[str] = ()
+    allow_inexact: bool = False
     observe: Callable[[str, str, Any], None] = lambda function, step, program: None
 
     def __post_init__(self) -> None:
@@ -132,7 +135,9 @@ class Build:
                 graph = from_tape(run(plan.passes("tape"), entry.tape))
             graph = self._converted(graph)
             self.observe(entry.signature.name, "trace", graph)
-            graph = run([*core, *plan.passes("dag")], graph)
+            graph = run(
+                [*core, *[check_exactness] * (not self.allow_inexact), *plan.passes("dag")], graph
+            )
             expose = partial(
                 expose_bodies,
                 policy=plan.policy,

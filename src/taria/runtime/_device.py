@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import iree.runtime as rt
@@ -83,15 +84,24 @@ def to_device(device: rt.HalDevice, array: NDArray[Any]) -> rt.HalBufferView:
     return rt.HalBufferView(buffer, array.shape, map_dtype_to_hal_element_type(array.dtype))
 
 
-def to_host(device: rt.HalDevice, view: rt.HalBufferView, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Copy a result into memory that NumPy owns."""
-    if 0 in view.shape:
-        return np.empty(view.shape, dtype)
-    buffer = view.get_buffer()
-    if not (buffer.memory_type() & _MAPPABLE[0] and buffer.allowed_usage() & _MAPPABLE[1]):
-        buffer = _stage(device, buffer)
-    raw = buffer.map().asarray([view.byte_length], np.dtype(np.uint8))
-    return raw.view(dtype).reshape(view.shape).copy()
+@dataclass(frozen=True)
+class Result:
+    """A result that is still on its device."""
+
+    device: rt.HalDevice
+    view: rt.HalBufferView
+    dtype: np.dtype[Any]
+
+    def read(self, count: int | None = None) -> NDArray[Any]:
+        """Copy it into memory that NumPy owns: all of it, or its first `count` elements."""
+        shape = self.view.shape if count is None else [count]
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        buffer = self.view.get_buffer()
+        if not (buffer.memory_type() & _MAPPABLE[0] and buffer.allowed_usage() & _MAPPABLE[1]):
+            buffer = _stage(self.device, buffer)
+        raw = buffer.map().asarray([self.view.byte_length], np.dtype(np.uint8))
+        return raw.view(self.dtype)[:count].reshape(shape).copy()
 
 
 def _stage(device: rt.HalDevice, buffer: rt.HalBuffer) -> rt.HalBuffer:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from taria._files import PathLike, read_bytes, write_atomically
 from taria._host import host_archs
 from taria.errors import ArgumentError, DeviceError, _choices_hint
 from taria.runtime import _container, _device, _nest
+from taria.runtime._device import Result
 from taria.runtime._signature import Signature, check_call, check_flat_call
 
 
@@ -103,10 +105,11 @@ class Module:
                     self._session = _Session(self._data, device)
             return self._session
 
-    def _invoke(self, signature: Signature, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    @contextmanager
+    def _invoking(self, signature: Signature, arrays: list[NDArray[Any]]) -> Iterator[list[Result]]:
         session = self._open()
         with self._lock, _device.reporting(f"{signature.name} failed on {self._device}"):
-            return session.invoke(signature, arrays)
+            yield session.invoke(signature, arrays)
 
     def _open_device(self) -> rt.HalDevice:
         # IREE does not check this, and the process would die of an illegal instruction.
@@ -131,12 +134,18 @@ class Function:
         return list(self._module._manifest.dispatches[self.signature.name])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        results = self._module._invoke(self.signature, check_call(self.signature, args, kwargs))
-        return _nest.unflatten(self.signature.result, iter(results))
+        arrays = check_call(self.signature, args, kwargs)
+        with self._module._invoking(self.signature, arrays) as results:
+            return _nest.unflatten(self.signature.result, (result.read() for result in results))
 
     def _call_flat(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         """Call with one array for each of `signature.inputs`, and get one for each output."""
-        return self._module._invoke(self.signature, check_flat_call(self.signature, arrays))
+        with self._results(arrays) as results:
+            return [result.read() for result in results]
+
+    def _results(self, arrays: Sequence[NDArray[Any]]) -> AbstractContextManager[list[Result]]:
+        """`_call_flat`, for a caller that wants only part of what it returns."""
+        return self._module._invoking(self.signature, check_flat_call(self.signature, arrays))
 
     def __repr__(self) -> str:
         return f"<taria.Function {self.signature}>"
@@ -152,14 +161,14 @@ class _Session:
         hal = rt.create_hal_module(instance, device)
         self._context = rt.VmContext(instance, [hal, self._module])
 
-    def invoke(self, signature: Signature, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    def invoke(self, signature: Signature, arrays: list[NDArray[Any]]) -> list[Result]:
         arguments = rt.VmVariantList(len(arrays))
         for array in arrays:
             arguments.push_ref(_device.to_device(self._device, array))
         results = rt.VmVariantList(len(signature.outputs))
         self._context.invoke(self._module.lookup_function(signature.name), arguments, results)
         return [
-            _device.to_host(self._device, results.get_as_object(i, rt.HalBufferView), output.dtype)
+            Result(self._device, results.get_as_object(i, rt.HalBufferView), output.dtype)
             for i, output in enumerate(signature.outputs)
         ]
 

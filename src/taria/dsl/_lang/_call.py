@@ -19,6 +19,8 @@ from taria.runtime import TensorType
 from taria.trace import Op
 from taria.trace._source import definition_line, running_user_code
 
+_ROUNDING = ("add", "sub", "mul", "div", "fma", "sqrt", "exp", "log", "sum_lanes")
+
 
 class Kernel(Op):
     """A kernel. Call it with its inputs and constants; it returns its outputs."""
@@ -75,6 +77,15 @@ class Kernel(Op):
         return [
             jnp.zeros(each.shape, each.dtype) for each in self._abstract_eval(*arrays, **constants)
         ]
+
+    def _has_float_arithmetic(
+        self, inputs: Sequence[TensorType], outputs: Sequence[TensorType], constants: Any
+    ) -> bool:
+        machine = Machine(block_size=self._kernel.block_size or 1)
+        return any(
+            each.type and each.type.is_float and each.op in _ROUNDING
+            for each in self._kernel.trace(inputs, outputs, constants, machine).walk()
+        )
 
     def _require_reference(self) -> Callable[..., Any]:
         if self._reference:

@@ -59,3 +59,12 @@ def widen_integer_operands(node: Node, *operands: Array) -> Array | None:
         return None
     widened = [operand.astype(wide) for operand in operands]
     return rebind(node, *widened, preferred_element_type=wide).astype(result.dtype)
+
+
+@replaces(lax.conv_general_dilated_p)
+def widen_depthwise_operands(node: Node, x: Array, weights: Array) -> Array | None:
+    """IREE rejects a depthwise convolution whose sum is wider than its operands."""
+    dtype = node.types[0].dtype
+    if node.attributes["feature_group_count"] == 1 or x.dtype == dtype:
+        return None
+    return rebind(node, x.astype(dtype), weights.astype(dtype))

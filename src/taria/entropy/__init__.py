@@ -1,0 +1,26 @@
+"""Entropy coding: the rANS coder, and the models that give it tables. See docs/entropy.md."""
+
+from taria.dsl._rans._tables import Tables
+from taria.entropy._categorical import Categorical
+from taria.entropy._coder import Coder, GaussianCoder
+from taria.entropy._conditional import GaussianConditional, LaplaceConditional, LogisticConditional
+from taria.entropy._factorized import FactorizedPrior
+from taria.entropy._streams import Decoded, Stream, check, concatenate, decode, encode, to_bytes
+
+__all__ = [
+    "Categorical",
+    "Coder",
+    "Decoded",
+    "FactorizedPrior",
+    "GaussianCoder",
+    "GaussianConditional",
+    "LaplaceConditional",
+    "LogisticConditional",
+    "Stream",
+    "Tables",
+    "check",
+    "concatenate",
+    "decode",
+    "encode",
+    "to_bytes",
+]

@@ -1,0 +1,139 @@
+"""Encoding and decoding inside a traced model."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from taria.dsl import i32, u8
+from taria.dsl._rans import _format as fmt
+from taria.dsl._rans._decode import rans_decode
+from taria.dsl._rans._encode import rans_encode
+from taria.dsl._rans._tables import Tables
+from taria.errors import ArgumentError, ModelError, StreamError
+from taria.runtime import TensorType
+
+# A lane's header then costs about 0.15%.
+LANE_BYTES = 4096
+
+
+class Stream(NamedTuple):
+    """A buffer of bytes, and how many of them are the stream. The others are zeros.
+
+    A module cannot raise, so a table index out of range gives a negative length.
+    """
+
+    data: Array
+    length: Array
+
+
+class Decoded(NamedTuple):
+    """Symbols, and the byte at which their stream ended: or, after a fault, a negative number."""
+
+    symbols: Array
+    end: Array
+
+
+def encode(
+    symbols: ArrayLike, indexes: ArrayLike, tables: Tables, *, lane_bytes: int = LANE_BYTES
+) -> Stream:
+    """Code each symbol with the table that its index names.
+
+    Args:
+        symbols: Any values that fit in i32.
+        indexes: Integers that broadcast to the symbols' shape.
+        tables: The distributions.
+        lane_bytes: About the least that a lane should hold. Fewer give a GPU more threads.
+    """
+    if type(lane_bytes) is not int or not 0 < lane_bytes < 2**31:
+        raise ModelError(f"lane_bytes must be a whole number from 1, not {lane_bytes!r}")
+    symbols, indexes = _integers("symbols", symbols), _integers("indexes", indexes)
+    try:
+        indexes = jnp.broadcast_to(indexes, symbols.shape)
+    except ValueError:
+        raise ModelError(
+            f"indexes of shape {indexes.shape} do not fit symbols of {symbols.shape}"
+        ) from None
+    arrays = checked_tables(tables)._for_encoding
+    if 0 in symbols.shape:
+        return Stream(jnp.zeros(0, u8), jnp.zeros((), i32))
+    return Stream(*rans_encode(symbols, indexes, *arrays, lane_bytes=lane_bytes, pad=True))
+
+
+def decode(data: ArrayLike, indexes: ArrayLike, tables: Tables, *, start: ArrayLike = 0) -> Decoded:
+    """One i32 symbol for each index, from the stream at byte `start` of `data`.
+
+    Other bytes may follow the stream. A negative `start`, from an earlier fault, is a fault too.
+    """
+    data = jnp.asarray(np.frombuffer(data, u8) if isinstance(data, bytes | bytearray) else data)
+    indexes, start = _integers("indexes", indexes), _integers("start", start)
+    if data.dtype != u8 or data.ndim != 1 or start.ndim:
+        raise ModelError(
+            "decode takes a vector of u8 and one start, "
+            f"not {TensorType.of(data)} and {TensorType.of(start)}"
+        )
+    arrays = checked_tables(tables)._for_decoding
+    if 0 in indexes.shape:
+        return Decoded(indexes, start)
+    return Decoded(
+        *rans_decode(jnp.zeros(2, u8) if 0 in data.shape else data, start, indexes, *arrays)
+    )
+
+
+def concatenate(first: Stream, *others: Stream) -> Stream:
+    """Streams one after another. To decode the next, start where the last one ended."""
+    data, length = first
+    for other in others:
+        data = lax.dynamic_update_slice(jnp.pad(data, (0, len(other.data))), other.data, [length])
+        shortest = jnp.minimum(length, other.length)
+        length = jnp.where(shortest < 0, shortest, length + other.length)
+    return Stream(data, length)
+
+
+def to_bytes(stream: Any) -> bytes:
+    """The bytes of a `(data, length)` that a module returned."""
+    data, length = stream
+    return np.asarray(data)[: check(length)].tobytes()
+
+
+def check(position: Any) -> int:
+    """A length or an end that a module returned. If it stands for a fault, raise that."""
+    if position == fmt.BAD_INDEX:
+        raise ArgumentError("a table index is out of range")
+    if position < 0:
+        raise StreamError(
+            "the stream is truncated or damaged, or was made with other indexes or tables"
+        )
+    return int(position)
+
+
+def _integers(name: str, array: ArrayLike) -> Array:
+    array = jnp.asarray(as_i32(name, array) if isinstance(array, np.ndarray | list) else array)
+    if not np.can_cast(array.dtype, i32) or array.dtype.kind not in "biu":
+        raise ModelError(
+            f"{name} must be integers that fit in i32, not {TensorType.of(array)}",
+            hint="round them, then use .astype(i32)",
+        )
+    if isinstance(array.size, int) and array.size > fmt.MOST_SYMBOLS:
+        raise ModelError(f"a stream holds at most {fmt.MOST_SYMBOLS:,} symbols, not {array.size:,}")
+    return array.astype(i32)
+
+
+def as_i32(name: str, values: Any) -> Any:
+    """JAX would wrap wide integers without a word."""
+    array = np.asarray(values)
+    if array.size and array.dtype.kind not in "biu":
+        raise ArgumentError(f"{name} must be integers, not {array.dtype}", hint="round them first")
+    if array.size and not np.can_cast(array.dtype, i32):
+        for extreme in (int(array.min()), int(array.max())):
+            if not -(2**31) <= extreme < 2**31:
+                raise ArgumentError(f"{name} must fit in int32, but one is {extreme}")
+    return array.astype(i32, copy=False)
+
+
+def checked_tables(tables: Tables) -> Tables:
+    if not isinstance(tables, Tables):
+        raise ModelError(f"tables must be a Tables, not a {type(tables).__name__}")
+    return tables

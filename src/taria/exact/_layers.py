@@ -1,0 +1,167 @@
+"""Integer layers. Each takes channels last, gives i32, and cannot be changed once it is made."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from taria.dsl import i16, i32
+from taria.errors import ModelError
+from taria.runtime import TensorType
+
+LARGEST = 2**31 - 1
+
+
+class Layer:
+    def __call__(self, x: ArrayLike) -> Array:
+        x = jnp.asarray(x)
+        if x.dtype.kind not in "iu" or not np.can_cast(x.dtype, i32):
+            raise ModelError(f"{self._name} takes integers that fit in i32, not {TensorType.of(x)}")
+        return self._apply(x.astype(i32))
+
+    def _apply(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    @property
+    def _name(self) -> str:
+        return f"exact.{type(self).__name__}"
+
+    def _freeze(self, *names: str) -> None:
+        """Replace these fields by arrays that cannot change, so that what was proved stays true."""
+        for name in names:
+            given = np.asarray(getattr(self, name))
+            if given.dtype.kind not in "iu" or not np.array_equal(given, given.astype(i32)):
+                raise ModelError(f"{self._name}: {name} must be integers that fit in i32")
+            array = given.astype(
+                i16 if given.ndim and np.array_equal(given, given.astype(i16)) else i32
+            )
+            array.flags.writeable = False
+            object.__setattr__(self, name, array)
+
+
+@dataclass(frozen=True, eq=False)
+class _Linear(Layer):
+    """Inputs are clipped to ±`bound`, and no sum can then leave i32, in whatever order."""
+
+    kernel: Any
+    bias: Any = 0
+    bound: Any = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._freeze("kernel", "bias", "bound")
+        is_matrix = self.kernel.ndim == 2
+        if self.kernel.ndim < 2 or is_matrix != isinstance(self, Dense) or not self.kernel.size:
+            raise ModelError(f"{self._name} cannot take a kernel of shape {self.kernel.shape}")
+        if self.bias.shape not in ((), self.kernel.shape[-1:]) or self.bound.ndim or self.bound < 1:
+            raise ModelError(f"{self._name} takes a bias for each output, and one positive bound")
+        if (worst := worst_sums(self.kernel, self.bias, int(self.bound)).max()) > LARGEST:
+            raise ModelError(
+                f"{self._name} could overflow: with inputs up to {self.bound}, "
+                f"a sum can reach {worst:,.0f}",
+                hint="lower the bound, or scale the weights down",
+            )
+
+    def _apply(self, x: Array) -> Array:
+        rank = max(x.ndim, 1) if isinstance(self, Dense) else self.kernel.ndim
+        if x.ndim != rank or x.shape[-1] != self.kernel.shape[-2]:
+            raise ModelError(
+                f"{self._name} takes rank {rank} with {self.kernel.shape[-2]} channels, "
+                f"not {TensorType.of(x)}"
+            )
+        clipped = jnp.clip(x, -self.bound, self.bound)
+        return self._contract(clipped, jnp.asarray(self.kernel).astype(i32)) + self.bias.astype(i32)
+
+    def _contract(self, x: Array, kernel: Array) -> Array:
+        raise NotImplementedError
+
+
+def worst_sums(kernel: Any, bias: Any, bound: int) -> Any:
+    """For each output, Σ |weight| · bound + |bias|. In f64, which is exact far beyond i32."""
+    sizes = np.abs(kernel.astype(np.float64)).reshape(-1, kernel.shape[-1])
+    return sizes.sum(axis=0) * bound + np.abs(np.asarray(bias, np.float64))
+
+
+class Dense(_Linear):
+    """`x @ kernel + bias`, on inputs clipped to ±`bound`. It is refused if it could overflow."""
+
+    def _contract(self, x: Array, kernel: Array) -> Array:
+        return x @ kernel
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Convolution(_Linear):
+    strides: Any = 1
+    padding: Any = "SAME"
+
+    def _settings(self) -> dict[str, Any]:
+        rank = self.kernel.ndim
+        channels_last = (0, rank - 1, *range(1, rank - 1))
+        return {
+            "padding": self.padding
+            if isinstance(self.padding, str)
+            else [tuple(map(int, pair)) for pair in self.padding],
+            "dimension_numbers": lax.ConvDimensionNumbers(
+                channels_last, (rank - 1, rank - 2, *range(rank - 2)), channels_last
+            ),
+        }
+
+    def _strides(self) -> list[int]:
+        return np.broadcast_to(self.strides, self.kernel.ndim - 2).tolist()
+
+
+class Conv(_Convolution):
+    """`Dense` as a convolution. The kernel is [*taps, inputs, outputs], and x has a batch axis."""
+
+    def _contract(self, x: Array, kernel: Array) -> Array:
+        return lax.conv_general_dilated(x, kernel, self._strides(), **self._settings())
+
+
+class ConvTranspose(_Convolution):
+    """`Conv`, but as `lax.conv_transpose`."""
+
+    def _contract(self, x: Array, kernel: Array) -> Array:
+        return lax.conv_transpose(x, kernel, self._strides(), **self._settings())
+
+
+@dataclass(frozen=True, eq=False)
+class Requantize(Layer):
+    """Divide by 2^`shift`, for all channels or for each; round halves up; clip to [low, high]."""
+
+    shift: Any
+    low: Any = field(kw_only=True)
+    high: Any = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._freeze("shift", "low", "high")
+        if np.any((self.shift < 0) | (self.shift > 31)) or np.any(self.low > self.high):
+            raise ModelError(f"{self._name} takes shifts from 0 to 31, and low ≤ high")
+
+    def _apply(self, x: Array) -> Array:
+        shift = self.shift.astype(i32)
+        # Adding the half first could overflow. The last bit that is shifted out says the same.
+        half = (x >> np.maximum(shift - 1, 0)) & (shift > 0).astype(i32)
+        return jnp.clip((x >> shift) + half, self.low, self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Layer):
+    """`table[x - low]`. An input beyond the table gets its nearer end."""
+
+    table: Any
+    low: Any = field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._freeze("table", "low")
+        if (
+            self.table.ndim != 1
+            or self.low.ndim
+            or not 0 < len(self.table) <= LARGEST - int(self.low)
+        ):
+            raise ModelError(f"{self._name} takes a vector of values, and the first one's input")
+
+    def _apply(self, x: Array) -> Array:
+        position = jnp.clip(x, self.low, self.low + (len(self.table) - 1)) - self.low
+        return jnp.take(self.table, position, mode="clip").astype(i32)

@@ -1,0 +1,130 @@
+"""Decoding, in one launch. `dsl/_rans/_decode.py` has what it must compute."""
+
+from dataclasses import dataclass
+
+from taria import lang as kl
+from taria.dsl._rans import _format as fmt
+from taria.kernels._rans._lanes import Share, clamp_lane_bits, clamp_unsigned, own_share
+from taria.lang import Ref, Value, i16, i32, u16, u32
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """Untrusted words. No position, whatever they say, leaves the buffer."""
+
+    words: Ref
+    available: Value
+    origin: Value
+
+    def word(self, position: Value) -> Value:
+        return kl.cast(u32, self.words[kl.minimum(position, self.available - 1)])
+
+    def pair(self, position: Value) -> Value:
+        return self.word(position) | self.word(position + 1) << 16
+
+    def header(self, lane: Value) -> Value:
+        return self.origin + 1 + fmt.HEADER_WORDS * lane
+
+    def end_of(self, lane: Value) -> Value:
+        claimed = self.pair(self.header(lane) + 2)
+        return self.origin + clamp_unsigned(claimed, self.available + 1 - self.origin)
+
+
+@dataclass(frozen=True)
+class _Tables:
+    firsts: Ref
+    buckets: Ref
+    entries: Ref
+    values: Ref
+
+    def find(self, table: Value, slot: Value) -> tuple[Value, Value]:
+        """The entry that holds a slot, and its value. It is mostly the bucket's, or the next."""
+
+        def is_past(entry: Value) -> Value:
+            return slot - (entry & fmt.WORD_MASK) >= entry >> fmt.PRECISION
+
+        bucket = table * self.buckets.shape[1] + kl.cast(i32, slot >> fmt.BUCKET_BITS)
+        guess = self.firsts[table] + kl.cast(i32, self.buckets.reshape(self.buckets.size)[bucket])
+        found = kl.Variable(guess + kl.cast(i32, is_past(self.entries[guess])))
+        entry = kl.Variable(self.entries[found.value])
+        with kl.when(kl.any_lane(is_past(entry.value))):
+            last = self.firsts[table + 1] - 1
+            for bit in reversed(range(fmt.BUCKET_BITS)):
+                further = kl.minimum(found.value + (1 << bit), last)
+                starts_before = self.entries[further] & fmt.WORD_MASK <= slot
+                found.value = kl.select(starts_before, further, found.value)
+            entry.value = self.entries[found.value]
+        return entry.value, self.values[found.value]
+
+
+def rans_decode(
+    data: Ref,
+    start: Ref,
+    indexes: Ref,
+    firsts: Ref,
+    buckets: Ref,
+    entries: Ref,
+    values: Ref,
+    symbols: Ref,
+    end: Ref,
+    *,
+    lanes: int,
+) -> None:
+    words = data.view(u16)
+    available = kl.cast(i32, words.size)
+    stream = _Stream(words, available, clamp_unsigned(kl.cast(u32, start[()]) >> 1, available))
+    first_word = kl.cast(i32, words.load(kl.minimum(stream.origin, available - 1), count=available))
+    lane_bits = clamp_lane_bits(first_word >> 8, indexes.size)
+    is_sound = (first_word == fmt.VERSION | lane_bits << 8) & (start[()] == 2 * stream.origin)
+
+    for share in own_share(indexes.size, lane_bits, lanes):
+        outcome = kl.Variable(kl.full(i32, fmt.BAD_STREAM))
+        with kl.when(available > 0) as otherwise:
+            tables = _Tables(firsts, buckets, entries, values)
+            is_whole, has_bad_index = _decode(share, stream, lane_bits, tables, indexes, symbols)
+            with kl.when(is_sound & is_whole):
+                outcome.value = 2 * stream.end_of((1 << lane_bits) - 1)
+            outcome.value = kl.select(has_bad_index, fmt.BAD_INDEX, outcome.value)
+        with otherwise():
+            for step in kl.loop(0, share.steps):
+                share.at(step).store(symbols, kl.full(i32 * lanes, 0))
+        # As unsigned numbers, the faults are larger than any end.
+        end.view(u32).atomic("max", 0, value=kl.cast(u32, outcome.value))
+
+
+def _decode(
+    share: Share, stream: _Stream, lane_bits: Value, tables: _Tables, indexes: Ref, symbols: Ref
+) -> tuple[Value, Value]:
+    """Whether the lanes ended as they must, and whether an index was out of range."""
+    lane, count = share.lane, tables.buckets.shape[0]
+    state = kl.Variable(stream.pair(stream.header(lane)))
+    after_previous = stream.end_of(kl.maximum(lane - 1, 0))
+    cursor = kl.Variable(kl.select(lane == 0, stream.header(1 << lane_bits), after_previous))
+    worst_table = kl.Variable(kl.full(u32 * lane.type.lanes, 0))
+
+    for number in kl.loop(0, share.steps):
+        step = share.at(number)
+        table, is_real, slot = step.load(indexes), step.is_real, state.value & fmt.WORD_MASK
+        worst_table.value = kl.maximum(worst_table.value, kl.cast(u32, table))
+        entry, value = tables.find(clamp_unsigned(table, count - 1), slot)
+        rest = (
+            (entry >> fmt.PRECISION) * (state.value >> fmt.PRECISION)
+            + slot
+            - (entry & fmt.WORD_MASK)
+        )
+        is_low = is_real & (rest < fmt.TOTAL)
+        refilled = rest << 16 | stream.word(cursor.value)
+        state.value = kl.select(is_low, refilled, kl.select(is_real, rest, state.value))
+        cursor.value += kl.cast(i32, is_low)
+
+        symbol, is_escape = kl.Variable(value), is_real & (value <= fmt.LONG_ESCAPE)
+        with kl.when(kl.any_lane(is_escape)):
+            raw, is_long = kl.cast(i32, stream.pair(cursor.value)), value == fmt.LONG_ESCAPE
+            escaped = kl.select(is_long, raw, kl.cast(i32, kl.cast(i16, raw)))
+            symbol.value = kl.select(is_escape, escaped, value)
+            cursor.value += kl.select(is_escape, 1 + kl.cast(i32, is_long), 0)
+        step.store(symbols, symbol.value)
+
+    is_whole = (state.value == fmt.TOTAL) & (cursor.value == stream.end_of(lane))
+    is_whole &= cursor.value <= stream.available
+    return ~kl.any_lane(share.exists & ~is_whole), kl.any_lane(worst_table.value >= count)
