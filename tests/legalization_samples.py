@@ -110,6 +110,11 @@ SAMPLES = {
         checks="length=8; scatter-add; scatter-add",
     ),
     "reverse_as_signed": sample(jnp.flip, ints(0, 256, 5, dtype=u8), checks="i8[5] = rev"),
+    "copy_before_updating": sample(
+        lambda x, i: lax.map(lambda n: lax.dynamic_update_slice(x, x[:2], [n]), i),
+        *(floats(9), np.int32([1, 4, 2, 7])),
+        checks="scan; optimization_barrier; f32[9] = select_n; f32[2] = select_n; dynamic_update",
+    ),
     "fence_casts_into_contractions": sample(
         lambda x, w: x.astype(f32).reshape(32, 64) @ w,
         *(ints(0, 256, 64, 32, dtype=u8), np.abs(floats(64, 32))),

@@ -8,7 +8,8 @@ from jax import lax
 from numpy.typing import NDArray
 
 from taria.conformance._case import Case
-from taria.dsl import f32, gpu, nearest_codeword
+from taria.dsl import f32, gpu, i32, nearest_codeword
+from taria.entropy import Decoded, GaussianConditional, Stream
 from taria.models import NeuralEncoder
 from taria.quant import VectorQuantizer
 
@@ -33,12 +34,24 @@ def _upsample(x: Any, w: Any) -> Any:
     return lax.conv_transpose(x, w, (2, 2), "SAME")
 
 
+def _encode(symbols: Any, indexes: Any) -> Stream:
+    return GaussianConditional().encode(symbols, indexes)
+
+
+def _round_trip(symbols: Any, indexes: Any) -> Decoded:
+    return GaussianConditional().decode(_encode(symbols, indexes).data, indexes)
+
+
 def benchmark_cases() -> Iterator[Case]:
     filters = _repeating(5, 5, 128, 128) - 0.5
+    indexes = (_repeating(1 << 18) * 64).astype(i32)
+    symbols = ((_repeating(1 << 18, 1).ravel() - 0.5) * 1.1**indexes).astype(i32)
     for name, function, *arguments in [
         ("compress_chunk_1024x1024", _compress_chunk, _repeating(1024, 1024)),
         ("conv_5x5_128_at_96x64", _downsample, _repeating(1, 64, 96, 128), filters),
         ("conv_transposed_5x5_128_at_24x16", _upsample, _repeating(1, 16, 24, 128), filters),
         ("codewords_16384_of_256x32", nearest_codeword, _repeating(16384, 32), _repeating(256, 32)),
+        ("rans_encode_262144", _encode, symbols, indexes),
+        ("rans_round_trip_262144", _round_trip, symbols, indexes),
     ]:
         yield Case(name, function, arguments, timed=True)  # type: ignore[arg-type]

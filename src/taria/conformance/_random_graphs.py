@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from taria.conformance._case import Case, Data
-from taria.dsl import f32, i8, i32, u8
+from taria.dsl import bf16, f32, i8, i32, u8
 
 _Step = Callable[[Any, Any], Any]
 _LENGTH = 10
@@ -74,7 +74,9 @@ def _random_graph(seed: int) -> Case:
             values.append(steps[step](values[-1 - left], values[-1 - right]))
         return values[-2:]
 
-    return Case(name, function, [np.asarray(data(*shape)) for shape in sizes])
+    # A difference of two bf16 values near 1 is only as fine as they are, however small it is.
+    floor = 0.5 if data.dtype == bf16 else None
+    return Case(name, function, [np.asarray(data(*shape)) for shape in sizes], floor=floor)
 
 
 def random_cases(count: int) -> Iterator[Case]:

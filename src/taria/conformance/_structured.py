@@ -252,6 +252,36 @@ _ON_I32: dict[str, _Maker] = {
     "nested_loops": _over_shapes(
         lambda x: lax.scan(lambda c, r: (lax.fori_loop(0, r & 3, jnp.add, c), c), 1, x), (6,)
     ),
+    "updates_of_a_loop_invariant": lambda d: (
+        lambda x, i: lax.map(
+            lambda n: (x.at[n].add(1), lax.dynamic_update_slice(x, x[:2], [n])), i
+        ),
+        *(d(9), d.between(0, 9, 4)),
+    ),
+    "updates_of_zeros_in_a_loop": _over_shapes(
+        lambda i: lax.map(
+            lambda n: jnp.zeros(5, i32).at[n & 3].add(1).sum() + jnp.zeros(5, i32).at[n & 1].set(2),
+            i,
+        ),
+        (4,),
+    ),
+    "overlapping_update": _over_shapes(
+        lambda x: lax.dynamic_update_slice(x * 3, (x * 3)[:5], [x[0] & 3]), (9,)
+    ),
+    "shift_registers": _over_shapes(
+        lambda x: [
+            lax.scan(lambda c, r, shift=shift: (shift(c, r), c), x, x)
+            for shift in (
+                lambda c, r: jnp.concatenate([r[None], c[:-1]]),
+                lambda c, r: jnp.pad(c[::-1][1:], (0, 1)) + r * (c[0] & 1),
+                lambda c, r: jnp.pad(c[::-1][1:] + r, (1, 0)),
+                lambda c, r: jnp.sort(x ^ r) + jnp.sort(c),
+                lambda c, r: c + lax.fori_loop(0, 2, lambda i, y: y.at[i].add(r), x),
+                lambda c, r: lax.scan(lambda t, y: (t + y, t), r, c[::-1])[1],
+            )
+        ],
+        (6,),
+    ),
     "empty_loop": _over_shapes(lambda x: lax.scan(lambda c, r: (c + r, c), 1, x), (0,), (1,)),
     "random_bits": lambda d: (_random_draws, d(2).astype("u4")),
     "histogram": lambda d: (lambda x: jnp.bincount(x, length=9), d.between(0, 12, 70_001)),

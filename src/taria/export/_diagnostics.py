@@ -26,5 +26,5 @@ def explain(process: subprocess.CompletedProcess[bytes], target: Target) -> Comp
         if _UNKNOWN_SIZE.search(cause)
         else None,
     )
-    error.add_note(log[-4000:])
+    error.add_note(log[:4000])
     return error

@@ -47,7 +47,7 @@ def build_executable(
                 bindings = [each for each in function.arguments if each.type == binding]
                 known = [each for each in function.arguments if each.type != binding]
                 memory = _memory(
-                    program, tensors, dict(zip(early + late, bindings, strict=True)), known
+                    program, tensors, dict(zip(early + late, bindings, strict=True)), known, target
                 )
                 _build_body(program, memory, known, limits)
                 func.return_([])
@@ -108,6 +108,7 @@ def _memory(
     tensors: Sequence[TensorType],
     bindings: dict[int, ir.Value],
     sizes: Sequence[ir.Value],
+    target: Target,
 ) -> dict[Instruction, ir.Value]:
     """A flat buffer for each instruction that names one. LLVM wants these in the entry block."""
     remaining = iter(sizes)
@@ -118,9 +119,7 @@ def _memory(
             n = each.attribute
             memory[each] = _view(each, bindings[n], tensors[n], unknown[n])
         elif each.op in ("scratch", "shared"):
-            memory[each] = _allocate(
-                each, is_shared=each.op == "shared" and program.machine.has_threads
-            )
+            memory[each] = _allocate(each, target)
     return memory
 
 
@@ -140,12 +139,21 @@ def _view(
     return stream.binding_subspan(type, binding, index_constant(0), lengths)
 
 
-def _allocate(memory: Instruction, *, is_shared: bool) -> ir.Value:
-    assert memory.type is not None
-    space = ir.Attribute.parse("#gpu.address_space<workgroup>") if is_shared else None
-    type = ir.MemRefType.get([memory.attribute], mlir_type(memory.type), memory_space=space)
-    return (
-        memref.alloc(type, [], [])
-        if is_shared
-        else memref.alloca(type, [], [], alignment=_CACHE_LINE)
+def _allocate(memory: Instruction, target: Target) -> ir.Value:
+    def of_type(space: str | None) -> ir.MemRefType:
+        assert memory.type is not None
+        attribute = ir.Attribute.parse(space) if space else None
+        return ir.MemRefType.get([memory.attribute], mlir_type(memory.type), memory_space=attribute)
+
+    if not isinstance(target.hardware, GpuLimits):
+        return memref.alloca(of_type(None), [], [], alignment=_CACHE_LINE)
+    if memory.op == "shared":
+        return memref.alloc(of_type("#gpu.address_space<workgroup>"), [], [])
+    private = (
+        "#spirv.storage_class<Function>" if is_spirv(target) else "#gpu.address_space<private>"
     )
+    return memref.alloca(of_type(private), [], [])
+
+
+def is_spirv(target: Target) -> bool:
+    return target.family in ("vulkan", "metal")

@@ -13,6 +13,7 @@ from iree.compiler import ir
 
 from taria.errors import CompileError
 from taria.export._diagnostics import explain
+from taria.export._executable import is_spirv
 from taria.export._launch import list_dispatches, set_block_size
 from taria.export._link import link
 from taria.export._mlir import to_text
@@ -60,7 +61,7 @@ class Compilation:
         self._target = target
         self._flags = (*_COMMON_FLAGS, *flags)
         self._reuses_scratch = optimize and isinstance(target.hardware, VectorUnit)
-        self._is_spirv = target.family in ("vulkan", "metal")
+        self._is_spirv = is_spirv(target)
         self._modules: list[tuple[Unit, ir.Module]] = []
         for unit in units:
             with ir.Context():
@@ -138,6 +139,8 @@ class Compilation:
 
         on_gpu = isinstance(self._target.hardware, GpuLimits)
         stops: dict[str, Callable[[ir.Module], None]] = {}
+        if on_gpu and unit.kernels:  # IREE would run one with constant inputs on this CPU.
+            flags = ["--iree-opt-const-eval=false", *flags]
         if self._is_spirv and "gpu.shuffle" in to_text(module):
             stops["executable-sources"] = allow_shuffles
         if on_gpu and unit.block_size:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from iree.compiler import ir
-from iree.compiler.dialects import flow, tensor
+from iree.compiler.dialects import arith, flow, tensor
 from iree.compiler.passmanager import PassManager
 
 from taria import lang as kl
@@ -74,7 +74,7 @@ class _Launcher:
             for each in composite.results
         ]
         if zeroed := range(len(outputs)) if choice.zeroed is None else choice.zeroed:
-            cleared = self._launch(kl.KernelChoice(zeros), {}, [], [outputs[n] for n in zeroed])
+            cleared = self._zeros(inputs, [outputs[n] for n in zeroed])
             for n, value in zip(zeroed, cleared, strict=True):
                 outputs[n] = outputs[n]._replace(value=value)
         constants = _attribute(composite, "composite_attributes", {})
@@ -82,6 +82,14 @@ class _Launcher:
         for old, new in zip(composite.results, results, strict=True):
             old.replace_all_uses_with(_retyped(new, old.type))
         composite.erase()
+
+    def _zeros(self, inputs: list[_Tensor], outputs: list[_Tensor]) -> list[ir.Value]:
+        """IREE would share equal zeros among launches, or hoist them from a loop, and then let a
+        kernel write over them. So these seem to depend on its inputs, and on a number of their own.
+        """
+        number = ir.Attribute.parse(f"dense<{next(self.numbers) + 1}> : tensor<i32>")
+        inputs = [*inputs, _Tensor(number.type, [], arith.constant(number.type, number))]
+        return self._launch(kl.KernelChoice(zeros), {"ignored": len(inputs)}, inputs, outputs)
 
     def _launch(
         self,

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 
 from iree.compiler import ir
-from iree.compiler.dialects import memref, scf
+from iree.compiler.dialects import arith, memref, scf
 
 from taria.dsl._lang._program import Instruction, Program
+from taria.dsl._lang._types import Type, i64, index
 from taria.export._arithmetic import index_constant, mlir_type
 from taria.export._instructions import Lowering, assigned_variables
 
@@ -32,7 +33,7 @@ class TakingTurns(Lowering):
             lambda each: each.op not in _STATEFUL and all(map(self._is_recomputed, each.operands))
         )
         self._slots = {
-            each: memref.alloca(ir.MemRefType.get([self._threads], mlir_type(each.type)), [], [])
+            each: memref.alloca(ir.MemRefType.get([self._threads], _slot_type(each.type)), [], [])
             for each in dict.fromkeys(self._handed_over(program.body))
             if each.type
         }
@@ -57,13 +58,18 @@ class TakingTurns(Lowering):
             self.block(stretch)
             for each in (*stretch, *assigned_variables(stretch)):
                 if each in self._slots:
-                    memref.store(self._values[each], self._slots[each], [self._thread])
+                    slot = self._slots[each]
+                    memref.store(
+                        _as(slot.type.element_type, self._values[each]), slot, [self._thread]
+                    )
             scf.yield_([])
         self._thread, self._values = None, outer
 
     def _fetch(self, instruction: Instruction) -> ir.Value:
         if instruction in self._slots:
-            self._values[instruction] = memref.load(self._slots[instruction], [self._thread])
+            assert instruction.type is not None
+            stored = memref.load(self._slots[instruction], [self._thread])
+            self._values[instruction] = _as(mlir_type(instruction.type), stored)
         elif instruction not in self._values:
             for operand in instruction.operands:
                 self._fetch(operand)
@@ -97,6 +103,15 @@ class TakingTurns(Lowering):
                 for body in (body for control in members for body in control.blocks):
                     yield from self._handed_over([each for each in body if each.op != "counter"])
             yield from itertools.filterfalse(self._is_recomputed, needed)
+
+
+def _slot_type(type: Type) -> ir.Type:
+    """IREE crashes on stack memory of `index`."""
+    return mlir_type(i64 * type.lanes if type.scalar == index else type)
+
+
+def _as(type: ir.Type, value: ir.Value) -> ir.Value:
+    return value if value.type == type else arith.index_cast(type, value)
 
 
 def _holds_barrier(instruction: Instruction) -> bool:

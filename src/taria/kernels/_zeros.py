@@ -7,8 +7,8 @@ from taria import lang as kl
 _PER_PROGRAM = 4096
 
 
-def zeros(*outputs: kl.Ref) -> None:
-    """IREE's own fill would be merged with an equal input, which the kernel would write over."""
+def zeros(*tensors: kl.Ref, ignored: int) -> None:
+    outputs = tensors[ignored:]
     thread, block_size = kl.thread_id()
     (program,) = kl.programs(
         kl.ceil_div(reduce(kl.maximum, [each.size for each in outputs]), _PER_PROGRAM)

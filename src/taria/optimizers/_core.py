@@ -36,7 +36,7 @@ def fold_constants(graph: Graph) -> Graph:
 def _can_fold(node: Node) -> bool:
     if node.op is CONSTANT or node.bodies or any(value.array is None for value in node.inputs):
         return False
-    if isinstance(node.op, Op) and node.op._kernel:
+    if node.op is lax.optimization_barrier_p or (isinstance(node.op, Op) and node.op._kernel):
         return False
     if not all(type.is_static and isinstance(type.dtype, np.dtype) for type in node.types):
         return False

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
@@ -21,7 +22,7 @@ class Op(Primitive):
     _kernel: Any = None
 
     def __init__(self, body: Callable[..., Any], *, leading_axes: bool = False) -> None:
-        super().__init__(f"taria.{body.__name__}")
+        super().__init__("taria." + re.sub(r"\W", "_", body.__name__, flags=re.ASCII))
         functools.update_wrapper(self, body)
         self.body = body
         self._leading_axes = leading_axes

@@ -36,6 +36,7 @@ class Kernel(Op):
             )
         super().__init__(choice.function)
         self._kernel = choice
+        self.__signature__ = self._tensors.for_callers()
         self.def_impl(self._run_eagerly)
 
     def __call__(self, *arrays: ArrayLike, **constants: Any) -> Any:

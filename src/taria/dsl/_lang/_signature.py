@@ -58,6 +58,15 @@ class Signature:
             raise KernelError(f"{self._name} must take its inputs first, then each Out")
         self.declared_outputs = sum(roles)
 
+    def for_callers(self) -> inspect.Signature:
+        """Without annotated outputs, only the reference knows where the inputs end."""
+        kinds = inspect.Parameter
+        names = list(self._tensors)[: -self.declared_outputs]
+        inputs = [inspect.Parameter(name, kinds.POSITIONAL_ONLY) for name in names]
+        if not self.declared_outputs:
+            inputs = [inspect.Parameter("inputs", kinds.VAR_POSITIONAL)]
+        return inspect.Signature([*inputs, *self._constants.parameters.values()])
+
     def constants(self, given: Mapping[str, Any]) -> dict[str, Any]:
         try:
             call = self._constants.bind(**given)

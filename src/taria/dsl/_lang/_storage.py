@@ -1,7 +1,7 @@
 """Elements that are stored as one type and computed with as another."""
 
 from taria.dsl._lang._functions import bitcast, cast, is_nan
-from taria.dsl._lang._types import Type, boolean, f32, u8, u16, u32
+from taria.dsl._lang._types import Type, boolean, f32, i32, index, u8, u16, u32
 from taria.dsl._lang._values import Value, apply, select
 
 _F16, _BF16 = Type("f16"), Type("bf16")
@@ -9,7 +9,7 @@ _F16, _BF16 = Type("f16"), Type("bf16")
 
 def stored_type(element: Type) -> Type:
     """SPIR-V has no bf16, and no target can address a single bit."""
-    return {boolean: u8, _BF16: u16}.get(element, element)
+    return {boolean: u8, index: i32, _BF16: u16}.get(element, element)
 
 
 def from_stored(element: Type, stored: Value) -> Value:

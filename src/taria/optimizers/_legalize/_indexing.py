@@ -99,10 +99,13 @@ def flatten_scatters(node: Node, target: Array, indices: Array, updates: Array) 
         dimension_numbers=ONE_ELEMENT_EACH,
         mode=Mode.PROMISE_IN_BOUNDS,
         indices_are_sorted=False,
-        # Writes may race for the spare slot, since it is never read.
-        unique_indices=node.attributes["unique_indices"] and not is_clipped,
+        # Writes may race for the spare slot, since it is never read. A lone update counts as
+        # not unique: in SPIR-V every thread would make it.
+        unique_indices=node.attributes["unique_indices"] and not is_clipped and updates.size > 1,
     )
-    return lax.optimization_barrier(scattered)[:-1].reshape(target.shape)
+    result = lax.optimization_barrier(scattered)[:-1].reshape(target.shape)
+    # IREE cannot fuse a slice of one element into an op of higher rank.
+    return lax.optimization_barrier(result) if target.size == 1 else result
 
 
 def _positions(

@@ -1,0 +1,267 @@
+import hashlib
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+import rans_reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.scipy.special import log_ndtr
+from support import ROOT, require_vulkan, run_on_xla
+
+import taria
+from taria import entropy, i32, u8
+from taria._host import host_archs
+from taria.dsl._rans._format import capacity
+from taria.entropy import GaussianCoder, Tables
+from taria.errors import ArgumentError, ModelError, StreamError
+from taria.export._iree import Compilation
+from taria.kernels._rans import _decode
+from taria.lang import Kernel, KernelChoice
+
+SCALES = np.geomspace(0.11, 256, 64)
+GOLDEN = ROOT / "tests" / "golden"
+DEVICES = {"host": ("cpu", "host"), "generic": ("cpu", "x86-64"), "vulkan": ("vulkan", None)}
+
+
+@cache
+def coder(device="host"):
+    target, arch = DEVICES[device]
+    if target == "vulkan":
+        require_vulkan()
+    return GaussianCoder(SCALES, target, arch=arch if "x86-64" in host_archs() else None)
+
+
+def gaussian(count, tables=64, seed=0):
+    rng = np.random.default_rng([count, seed])
+    indexes = rng.integers(0, tables, count).astype(i32)
+    return np.round(rng.standard_normal(count) * SCALES[indexes]).astype(i32), indexes
+
+
+def hashed(count):
+    """Symbols with both escapes, from integers alone: the golden streams depend on no generator."""
+    mixed = np.arange(count, dtype=np.uint32) * np.uint32(2654435761)
+    indexes = (mixed >> 7 & 63).astype(i32)
+    symbols = mixed.view(i32) >> 31 - indexes // 7
+    return np.where(np.arange(count) % 97 == 5, mixed.view(i32) >> indexes % 20, symbols), indexes
+
+
+def noise(count):
+    return np.random.default_rng(0).integers(-(2**31), 2**31, count).astype(i32), gaussian(count)[1]
+
+
+INPUTS = {
+    "one symbol": gaussian(1),
+    "one lane": gaussian(300),
+    "a ragged step": gaussian(20_003),
+    "two groups": hashed(150_001),
+    "constant": (np.zeros(70_000, i32), np.zeros(70_000, i32)),
+    "incompressible": noise(3000),
+    "extremes": (
+        np.int32([2**31 - 1, -(2**31), 1 - 2**31, 32767, 32768, -32768, -32769]),
+        gaussian(7)[1],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_the_specification_decodes_what_the_kernels_write(name):
+    symbols, indexes = INPUTS[name]
+    data, tables = coder().encode(symbols, indexes), coder().tables
+    assert len(data) <= capacity(len(symbols))
+    decoded = rans_reference.decode(data, indexes, tables.frequencies, tables.lows)
+    np.testing.assert_array_equal(decoded, symbols)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_device_writes_and_reads_the_same_bytes(device):
+    for name, (symbols, indexes) in INPUTS.items():
+        data = coder().encode(symbols, indexes)
+        assert coder(device).encode(symbols, indexes) == data, name
+        np.testing.assert_array_equal(coder(device).decode(data, indexes), symbols, err_msg=name)
+
+
+def round_trip(symbols, indexes, lane_bytes=4096):
+    stream = entropy.encode(symbols, indexes, coder().tables, lane_bytes=lane_bytes)
+    return stream, entropy.decode(stream.data, indexes, coder().tables)
+
+
+@pytest.mark.parametrize("name", ["one symbol", "two groups", "incompressible"])
+def test_the_portable_form_agrees_on_xla(name):
+    symbols, indexes = INPUTS[name]
+    text = taria.lower(round_trip, symbols, indexes, target="cpu")
+    assert text.count('composite "taria.rans_') == 4
+    data, length, decoded, end = run_on_xla(text, symbols, indexes)
+    assert entropy.to_bytes((data, length)) == coder().encode(symbols, indexes)
+    assert end == length and not data[length:].any()
+    np.testing.assert_array_equal(decoded, symbols)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_inside_a_module_with_many_short_lanes(runnable, optimize):
+    symbols, indexes = (each.reshape(-1, 7) for each in hashed(33_005 if optimize else 70))
+
+    def model(symbols, indexes):
+        return round_trip(symbols, indexes, lane_bytes=16)
+
+    module = taria.compile(model, symbols, indexes, target=runnable, optimize=optimize)
+    results = module(symbols, indexes)
+    assert results[0].data[1] == (7 if optimize else 0)
+    expected = jax.jit(model)(symbols, indexes)
+    for got, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    assert module(symbols, indexes + 1)[0].length == -1
+
+
+@pytest.mark.parametrize("count", [40, 20000])
+def test_golden_streams(count):
+    data, (symbols, indexes) = (GOLDEN / f"rans_{count}.bin").read_bytes(), hashed(count)
+    np.testing.assert_array_equal(coder().decode(data, indexes), symbols)
+    assert coder().encode(symbols, indexes) == data
+
+
+@pytest.mark.parametrize(
+    ("kind", "digest"),
+    [
+        ("Gaussian", "be6259464c32b460"),
+        ("Laplace", "fb9f77921ee8701a"),
+        ("Logistic", "6a49e0232ca0d11a"),
+    ],
+)
+def test_golden_tables(kind, digest):
+    tables = getattr(entropy, f"{kind}Conditional")().tables
+    content = np.concatenate([*tables.frequencies, tables.lows]).astype("<i4").tobytes()
+    assert hashlib.sha256(content).hexdigest()[:16] == digest
+    assert kind != "Gaussian" or tables == coder().tables
+
+
+@pytest.mark.parametrize(("count", "tables", "limit"), [(1 << 20, 64, 1.005), (330_000, 11, 1.02)])
+def test_the_size_is_near_the_ideal(count, tables, limit):
+    symbols, indexes = gaussian(count, tables)
+    with jax.enable_x64(True):
+        upper, lower = (
+            np.asarray(log_ndtr((h - abs(symbols)) / SCALES[indexes])) for h in (0.5, -0.5)
+        )
+    ideal = -np.log2(np.exp(upper) - np.exp(lower)).sum() / 8
+    assert ideal < len(coder().encode(symbols, indexes)) < limit * ideal
+
+
+def test_lanes_follow_the_payload_not_the_count():
+    lanes = [1 << coder().encode(*gaussian(1 << 19, tables))[1] for tables in (3, 64)]
+    assert lanes == [16, 64]
+
+
+def test_any_shape_dtype_and_count_without_compiling_again(monkeypatch):
+    coder().encode([0], [0])
+    monkeypatch.setattr(Compilation, "__init__", None)
+    symbols, indexes = (each.reshape(3, 4, 5) for each in gaussian(60))
+    for given_symbols, given_indexes in [
+        (symbols.astype(np.int64).T, indexes.astype(u8).T),
+        (symbols.astype(">i2")[::2], indexes[::2].tolist()),
+        (5, 63),
+        (np.zeros((0, 3), i32), np.zeros((0, 3), i32)),
+    ]:
+        decoded = coder().decode(
+            bytearray(coder().encode(given_symbols, given_indexes)), given_indexes
+        )
+        assert (decoded.dtype, decoded.shape) == (i32, np.shape(given_indexes))
+        np.testing.assert_array_equal(decoded, given_symbols)
+    assert coder().encode([], []) == b""
+
+
+@pytest.mark.parametrize("device", ["host", "vulkan"])
+@pytest.mark.parametrize("index", [64, -1, 2**31 - 1])
+def test_a_table_index_out_of_range(device, index):
+    symbols, indexes = gaussian(20_003)
+    data, indexes[-1] = coder().encode(symbols, indexes), index
+    for call in (
+        lambda: coder(device).encode(symbols, indexes),
+        lambda: coder(device).decode(data, indexes),
+    ):
+        with pytest.raises(ArgumentError, match=f"index is {index}, but must be from 0 to 63"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: coder().encode([0.5], [0]), ArgumentError, "symbols must be integers"),
+        (lambda: coder().encode([2**31], [0]), ArgumentError, "must fit in int32"),
+        (lambda: coder().encode([0], [2**32]), ArgumentError, "indexes must fit in int32"),
+        (lambda: coder().encode([0, 1], [0]), ArgumentError, "one shape"),
+        (lambda: coder().decode("text", [0]), ArgumentError, "must be bytes"),
+        (lambda: coder().decode(b"", [0]), StreamError, "truncated or damaged"),
+        (lambda: coder().decode(b"x", []), StreamError, "ends at byte 0"),
+        (lambda: coder().decode(coder().encode([1], [9]) + b"x", [9]), StreamError, "ends at byte"),
+        (lambda: GaussianCoder([1, 0]), ModelError, "positive, finite"),
+        (lambda: GaussianCoder([]), ModelError, "one or more"),
+        (lambda: Tables([[1, 2, 3]], [0]), ModelError, "add up to 65536"),
+        (lambda: Tables([[65535, 1, 0]], [0]), ModelError, "positive integers"),
+        (lambda: Tables.from_probabilities([[np.nan]], [0]), ModelError, "each from 0 to 1"),
+        (lambda: entropy.encode(jax.numpy.ones(2), 0, coder().tables), ModelError, "be integers"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+@settings(max_examples=30)
+@given(
+    st.lists(st.lists(st.floats(0, 1), min_size=1, max_size=300), min_size=1, max_size=3),
+    st.integers(-(2**30), 2**30),
+)
+def test_any_probabilities_make_a_valid_table(rows, low):
+    tables = Tables.from_probabilities(rows, [low] * len(rows))
+    assert [(len(f) - 2, f.sum(), f.min() > 0) for f in tables.frequencies] == [
+        (len(row), 65536, True) for row in rows
+    ]
+
+
+def test_the_widest_table_and_the_narrowest():
+    tables = Tables([[1] * 65536, [65534, 1, 1]], [-(2**30), 7])
+    symbols = np.r_[np.arange(-5, 65540) - 2**30, 6, 7, 8].astype(i32)
+    indexes, own = (symbols > 0).astype(i32), entropy.Coder(tables)
+    np.testing.assert_array_equal(own.decode(own.encode(symbols, indexes), indexes), symbols)
+
+
+@st.composite
+def damage(draw, data):
+    """A stream that is cut, altered in its header or its body, or made of random bytes."""
+    damaged = bytearray(data)
+    for _ in range(draw(st.integers(0, 3))):
+        place = draw(st.integers(0, draw(st.sampled_from([1, 17, len(data) - 1]))))
+        damaged[place] ^= draw(st.integers(1, 255))
+    cut = bytes(damaged[: draw(st.one_of(st.just(len(data)), st.integers(0, len(data))))])
+    return draw(st.one_of(st.just(cut), st.just(cut), st.binary(max_size=40).map(data[:2].__add__)))
+
+
+@pytest.mark.parametrize("device", ["host", "vulkan"])
+@settings(max_examples=60)
+@given(st.data())
+def test_damage_gives_an_error_or_symbols(device, draws):
+    symbols, indexes = hashed(20000)
+    data = (GOLDEN / "rans_20000.bin").read_bytes()
+    damaged = draws.draw(damage(data))
+    try:
+        decoded = coder(device).decode(damaged, indexes)
+    except StreamError:
+        assert damaged != data
+    else:
+        assert len(damaged) == len(data) and decoded.shape == symbols.shape
+
+
+@settings(max_examples=25)
+@given(st.data())
+def test_damage_never_takes_the_kernel_out_of_bounds(draws):
+    """The interpreter raises on any access outside a buffer."""
+    symbols, indexes = hashed(40)
+    data = np.frombuffer(draws.draw(damage((GOLDEN / "rans_40.bin").read_bytes())) or b"\0", u8)
+    start = np.int32(draws.draw(st.sampled_from([0, 0, 0, 1, 2, -2, len(data), 2**31 - 2])))
+    lanes = draws.draw(st.sampled_from([1, 4]))
+    kernel = Kernel(KernelChoice(_decode.rans_decode), lambda *_: (symbols, start))
+    _, end = kernel.interpret(
+        data, start, indexes, *coder().tables._for_decoding, block_size=1, lanes=lanes
+    )
+    assert end == -2 or 0 < end <= len(data)
