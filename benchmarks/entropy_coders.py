@@ -1,19 +1,19 @@
 """Time Taria's entropy coder beside constriction and CompressAI, and weigh its streams.
 
-    python benchmarks/entropy_coders.py [--symbols 1048576] [--rounds 9]
+    python benchmarks/entropy_coders.py [--symbols 1048576] [--rounds 41]
 
-Each thread count runs in a process of its own, pinned to that many cores. Contestants take turns,
-and every time is from NumPy array to bytes, or back. docs/benchmarks.md says how to install them.
+Contestants take turns on one core, and with Taria on two cores in a second process. Every time is
+from NumPy array to bytes, or back. docs/benchmarks.md says how to install the peers.
 """
 
 import argparse
-import json
+import multiprocessing
 import os
-import statistics
-import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 from unittest.mock import MagicMock
 
@@ -22,7 +22,8 @@ from scipy.special import ndtr
 
 SCALES = np.geomspace(0.11, 256, 64)
 # About 12 KB at 0.3 bits a symbol: as many symbols as an image has, on the narrowest tables.
-SMALL_SYMBOLS, SMALL_TABLES = 320_000, 12
+SMALL_SYMBOLS, SMALL_TABLES = 300_000, 12
+THREADED = "Taria, two threads"
 
 
 class Contestant(NamedTuple):
@@ -115,80 +116,80 @@ def compressai_coder(symbols: Any, indexes: Any) -> Contestant:
     )
 
 
-def race(count: int, rounds: int) -> dict[str, list[float]]:
-    """Each one's Msym/s encoding and decoding, and its size over the ideal on two inputs."""
-
-    def line_up(symbols: Any, indexes: Any) -> dict[str, Contestant]:
-        return {
-            "Taria": taria_coder(symbols, indexes),
-            "constriction, sorting untimed": constriction_coder(symbols, indexes, presorted=True),
-            "constriction": constriction_coder(symbols, indexes, presorted=False),
-            "CompressAI": compressai_coder(symbols, indexes),
-        }
-
-    large, small = (
-        gaussian_symbols(count, len(SCALES)),
-        gaussian_symbols(SMALL_SYMBOLS, SMALL_TABLES),
-    )
-    contestants, on_small = line_up(*large), line_up(*small)
-    streams = {name: each.encode() for name, each in contestants.items()}
-    for name, each in contestants.items():
-        decoded = each.decode(streams[name])
-        wanted = (
-            large[0][np.argsort(large[1], kind="stable")] if isinstance(decoded, list) else large[0]
-        )
-        np.testing.assert_array_equal(
-            np.hstack(decoded) if isinstance(decoded, list) else decoded, wanted
-        )
-
-    seconds: dict[str, list[tuple[float, float]]] = {name: [] for name in contestants}
-    for _ in range(rounds):
-        for name, each in contestants.items():
-            seconds[name].append((timed(each.encode), timed(each.decode, streams[name])))
+def line_up(symbols: Any, indexes: Any) -> dict[str, Contestant]:
     return {
-        name: [
-            *(count / 1e6 / statistics.median(times) for times in zip(*seconds[name], strict=True)),
-            len(streams[name]) / ideal_bytes(*large),
-            len(on_small[name].encode()) / ideal_bytes(*small),
-        ]
-        for name in contestants
+        "Taria": taria_coder(symbols, indexes),
+        "constriction": constriction_coder(symbols, indexes, presorted=False),
+        "CompressAI": compressai_coder(symbols, indexes),
+        "constriction, on sorted symbols": constriction_coder(symbols, indexes, presorted=True),
     }
 
 
-def timed(function: Callable[..., Any], *arguments: Any) -> float:
+def pin(threads: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    os.environ["TARIA_THREADS"] = str(threads)
+
+
+def turn(contestant: Contestant) -> tuple[float, float]:
+    """Seconds to encode, and to decode."""
     start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+    data = contestant.encode()
+    middle = time.perf_counter()
+    contestant.decode(data)
+    return middle - start, time.perf_counter() - middle
+
+
+def serve_two_threads(count: int, connection: Connection) -> None:
+    pin(2)
+    contestant = taria_coder(*gaussian_symbols(count, len(SCALES)))
+    while connection.recv():
+        connection.send(turn(contestant))
+
+
+def excess(contestant: Contestant, symbols: Any, indexes: Any) -> float:
+    """How far its stream is over the ideal size, once that has been seen to decode."""
+    data = contestant.encode()
+    if isinstance(decoded := contestant.decode(data), list):
+        np.testing.assert_array_equal(np.hstack(decoded), symbols[indexes.argsort(kind="stable")])
+    else:
+        np.testing.assert_array_equal(decoded, symbols)
+    return len(data) / ideal_bytes(symbols, indexes) - 1
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--symbols", type=int, default=1 << 20)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--threads", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=41)
     options = parser.parse_args()
-    if options.threads:
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
-        os.environ["TARIA_THREADS"] = str(options.threads)
-        print(json.dumps(race(options.symbols, options.rounds)))
-        return
+    connection, other_end = multiprocessing.Pipe()
+    spawn = multiprocessing.get_context("spawn")
+    spawn.Process(target=serve_two_threads, args=(options.symbols, other_end), daemon=True).start()
+    pin(1)
 
-    one, two = (
-        json.loads(subprocess.check_output([sys.executable, *sys.argv, f"--threads={n}"]))
-        for n in (1, 2)
-    )
-    ideal = ideal_bytes(*gaussian_symbols(SMALL_SYMBOLS, SMALL_TABLES))
-    print(
-        f"The small input is {ideal:,.0f} bytes at {8 * ideal / SMALL_SYMBOLS:.2f} bits a symbol."
-    )
-    print("In brackets, for a peer: Taria's speed over its. For two threads: theirs over one's.\n")
+    large = gaussian_symbols(options.symbols, len(SCALES))
+    small = gaussian_symbols(SMALL_SYMBOLS, SMALL_TABLES)
+    contestants, on_small = line_up(*large), line_up(*small)
+    sizes = {
+        name: f"{excess(each, *large):.2%} | {excess(on_small[name], *small):.2%}"
+        for name, each in contestants.items()
+    }
+    seconds = defaultdict(list)
+    for _ in range(options.rounds):
+        connection.send(True)
+        seconds[THREADED].append(connection.recv())
+        for name, each in contestants.items():
+            seconds[name].append(turn(each))
+    connection.send(False)
+
+    ideal = ideal_bytes(*small)
+    print(f"The small input is {ideal:,.0f} bytes, at {8 * ideal / SMALL_SYMBOLS:.2f} bits each.\n")
     print("| Coder | Encode, Msym/s | Decode, Msym/s | Over the ideal size | The same, small |")
     print("|---|---|---|---|---|")
-    ours, threaded = np.array(one["Taria"]), np.array(two["Taria"])
-    rows = [(name, row, ours / row) for name, row in one.items()]
-    for name, row, ratios in [*rows, ("Taria, two threads", threaded, threaded / ours)]:
-        speeds = " | ".join(f"{row[n]:.0f} ({ratios[n]:.2f}×)" for n in (0, 1))
-        print(f"| {name} | {speeds} | {row[2] - 1:.2%} | {row[3] - 1:.2%} |")
+    speeds = {name: options.symbols / 1e6 / np.median(seconds[name], axis=0) for name in seconds}
+    for name in (*contestants, THREADED):
+        ratios = (speeds["Taria"] / speeds[name]) ** (-1 if name == THREADED else 1)
+        cells = " | ".join(f"{speeds[name][n]:.0f} ({ratios[n]:.2f}×)" for n in (0, 1))
+        print(f"| {name} | {cells} | {sizes.get(name, sizes['Taria'])} |")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ def stock_iree(function: Callable[..., Any], x: Any, arch: str) -> Callable[[Any
 
     from taria.targets import get_target
 
-    flags = [*get_target("cpu", arch).flags, *STOCK_FLAGS]
+    target = get_target("cpu", arch)
+    flags = [f"--iree-hal-target-device={target.device}", *target.flags, *STOCK_FLAGS]
     vmfb = iree.compiler.compile_str(jax.jit(function).lower(x).as_text(), extra_args=flags)
     driver = "local-sync" if os.environ["TARIA_THREADS"] == "1" else "local-task"
     device = iree.runtime.get_driver(driver).create_default_device(allocators=["caching"])

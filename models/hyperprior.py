@@ -70,8 +70,7 @@ class Hyperprior(nnx.Module):
 
 @cache
 def trained() -> Hyperprior:
-    with jax.ensure_compile_time_eval():
-        return nn.load(nnx.eval_shape(lambda: Hyperprior(nnx.Rngs(0))), WEIGHTS)
+    return nn.load(nnx.eval_shape(lambda: Hyperprior(nnx.Rngs(0))), WEIGHTS)
 
 
 @gpu.kernel

@@ -9,6 +9,9 @@ from support import FIELDS, require, require_vulkan
 
 from taria.cli import main
 
+# XLA is only the reference here, and optimizing its many tiny programs would double the run.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -98,7 +98,7 @@ def test_the_portable_form_agrees_on_xla(name):
     np.testing.assert_array_equal(decoded, symbols)
 
 
-@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("optimize", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_inside_a_module_with_many_short_lanes(runnable, optimize):
     symbols, indexes = (each.reshape(-1, 7) for each in hashed(33_005 if optimize else 70))
 

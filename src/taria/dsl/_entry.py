@@ -43,7 +43,10 @@ def trace_entry(function: Callable[..., Any], examples: Sequence[Any], name: str
             python.return_annotation,
             function,
             f"the result of {name}",
-            strict=launch is not None and not examples,
+            # A named tuple, such as entropy.Stream, says what it is without giving sizes.
+            strict=bool(launch)
+            and not examples
+            and not hasattr(python.return_annotation, "_fields"),
         )
         sizes = _Sizes(parameters)
         inputs = [sizes.resolve(leaf) for tree in parameters.values() for leaf in leaves(tree)]

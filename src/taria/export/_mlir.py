@@ -6,11 +6,15 @@ from typing import Any
 
 def walk(operation: Any) -> Iterator[Any]:
     """Every operation inside this one."""
-    for region in operation.regions:
-        for block in region:
-            for child in block:
-                yield child.operation
-                yield from walk(child)
+    pending = _children(operation)
+    while pending:
+        yield (child := pending.pop())
+        pending += _children(child)
+
+
+def _children(operation: Any) -> list[Any]:
+    """Last first."""
+    return [op.operation for region in operation.regions for block in region for op in block][::-1]
 
 
 def to_text(module: Any, *, locations: bool = False) -> str:

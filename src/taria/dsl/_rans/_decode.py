@@ -51,9 +51,8 @@ def rans_decode(
             slot = state & fmt.WORD_MASK
             found = _search(table, slot, firsts, buckets, entries)
             entry, symbol = at(entries, found), at(values, found)
-            rest = (
-                (entry >> fmt.PRECISION) * (state >> fmt.PRECISION) + slot - (entry & fmt.WORD_MASK)
-            )
+            short_by = (entry & fmt.WORD_MASK) + 1 - slot
+            rest = (entry >> fmt.PRECISION) * ((state >> fmt.PRECISION) + 1) - short_by
             is_low = is_real & (rest < fmt.TOTAL)
             state = jnp.where(is_low, rest << 16 | word(cursor), jnp.where(is_real, rest, state))
             cursor += is_low
@@ -84,6 +83,6 @@ def _search(table: Array, slot: Array, firsts: Array, buckets: Array, entries: A
     bucket = table * buckets.shape[1] + (slot >> fmt.BUCKET_BITS).astype(i32)
     found, last = at(firsts, table) + at(buckets.ravel(), bucket), at(firsts, table + 1) - 1
     for bit in reversed(range(fmt.BUCKET_BITS)):
-        further = jnp.minimum(found + (1 << bit), last)
-        found = jnp.where(at(entries, further) & fmt.WORD_MASK <= slot, further, found)
+        passed = at(entries, jnp.minimum(found + ((1 << bit) - 1), last)) & fmt.WORD_MASK < slot
+        found += jnp.where(passed, 1 << bit, 0).astype(i32)
     return found

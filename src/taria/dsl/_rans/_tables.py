@@ -82,7 +82,10 @@ class Tables:
 
     @cached_property
     def _for_decoding(self) -> tuple[NDArray[Any], ...]:
-        """A bucket is a run of slots. It names the symbol that holds the first of them."""
+        """A bucket is a run of slots. It names the entry that holds the first of them.
+
+        Here an entry has its last slot in place of its first, which is what a search compares.
+        """
         slots = np.arange(0, TOTAL, 1 << BUCKET_BITS)
         buckets = [np.searchsorted(row.cumsum(), slots, "right") for row in self.frequencies]
         values = [
@@ -90,7 +93,8 @@ class Tables:
             for low, row in zip(self.lows.tolist(), self.frequencies, strict=True)
         ]
         flat_values = np.concatenate(values).astype(np.int32)
-        return self._firsts, np.array(buckets, np.uint16), self._entries, flat_values
+        entries = self._entries + (self._entries >> PRECISION) - 1
+        return self._firsts, np.array(buckets, np.uint16), entries, flat_values
 
 
 def _frozen(array: NDArray[Any]) -> NDArray[np.int32]:

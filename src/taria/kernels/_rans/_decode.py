@@ -38,23 +38,28 @@ class _Tables:
     values: Ref
 
     def find(self, table: Value, slot: Value) -> tuple[Value, Value]:
-        """The entry that holds a slot, and its value. It is mostly the bucket's, or the next."""
+        """The entry that holds each slot, and its value.
 
-        def is_past(entry: Value) -> Value:
-            return slot - (entry & fmt.WORD_MASK) >= entry >> fmt.PRECISION
+        A lane at a time: on a CPU, moving in and out of vectors costs more than these look-ups.
+        """
+        found = [self._search(key) for key in kl.cast(u32, table) << fmt.PRECISION | slot]
+        return kl.stack([self.entries[n] for n in found]), kl.stack([self.values[n] for n in found])
 
-        bucket = table * self.buckets.shape[1] + kl.cast(i32, slot >> fmt.BUCKET_BITS)
-        guess = self.firsts[table] + kl.cast(i32, self.buckets.reshape(self.buckets.size)[bucket])
-        found = kl.Variable(guess + kl.cast(i32, is_past(self.entries[guess])))
-        entry = kl.Variable(self.entries[found.value])
-        with kl.when(kl.any_lane(is_past(entry.value))):
-            last = self.firsts[table + 1] - 1
+    def _search(self, key: Value) -> Value:
+        """It is mostly the bucket's entry, or the next."""
+        table, slot = key >> fmt.PRECISION, key & fmt.WORD_MASK
+
+        def is_passed(entry: Value) -> Value:
+            return kl.cast(kl.index, self.entries[entry] & fmt.WORD_MASK < slot)
+
+        bucket = self.buckets.reshape(self.buckets.size)[key >> fmt.BUCKET_BITS]
+        guess = kl.cast(kl.index, self.firsts[table]) + kl.cast(kl.index, bucket)
+        found = kl.Variable(guess + is_passed(guess))
+        with kl.when(is_passed(found.value) != 0):
+            last = kl.cast(kl.index, self.firsts[table + 1]) - 1
             for bit in reversed(range(fmt.BUCKET_BITS)):
-                further = kl.minimum(found.value + (1 << bit), last)
-                starts_before = self.entries[further] & fmt.WORD_MASK <= slot
-                found.value = kl.select(starts_before, further, found.value)
-            entry.value = self.entries[found.value]
-        return entry.value, self.values[found.value]
+                found.value += is_passed(kl.minimum(found.value + ((1 << bit) - 1), last)) << bit
+        return found.value
 
 
 def rans_decode(
@@ -107,11 +112,8 @@ def _decode(
         table, is_real, slot = step.load(indexes), step.is_real, state.value & fmt.WORD_MASK
         worst_table.value = kl.maximum(worst_table.value, kl.cast(u32, table))
         entry, value = tables.find(clamp_unsigned(table, count - 1), slot)
-        rest = (
-            (entry >> fmt.PRECISION) * (state.value >> fmt.PRECISION)
-            + slot
-            - (entry & fmt.WORD_MASK)
-        )
+        short_by = (entry & fmt.WORD_MASK) + 1 - slot
+        rest = (entry >> fmt.PRECISION) * ((state.value >> fmt.PRECISION) + 1) - short_by
         is_low = is_real & (rest < fmt.TOTAL)
         refilled = rest << 16 | stream.word(cursor.value)
         state.value = kl.select(is_low, refilled, kl.select(is_real, rest, state.value))
