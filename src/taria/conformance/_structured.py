@@ -60,6 +60,22 @@ def _collatz(n: Any) -> Any:
     return lax.while_loop(lambda state: (state[0] != 1).any(), step, (n, 0))
 
 
+def _shift_registers(x: Any) -> list[Any]:
+    """Loops whose bodies hold the ops that IREE does in place."""
+
+    def scan(shift: Callable[[Any, Any], Any]) -> Any:
+        return lax.scan(lambda c, r: (shift(c, r), c), x, x)
+
+    return [
+        scan(lambda c, r: jnp.concatenate([r[None], c[:-1]])),
+        scan(lambda c, r: jnp.pad(c[::-1][1:], (0, 1)) + r * (c[0] & 1)),
+        scan(lambda c, r: jnp.pad(c[::-1][1:] + r, (1, 0))),
+        scan(lambda c, r: jnp.sort(x ^ r) + jnp.sort(c)),
+        scan(lambda c, r: c + lax.fori_loop(0, 2, lambda i, y: y.at[i].add(r), x)),
+        scan(lambda c, r: lax.scan(lambda t, y: (t + y, t), r, c[::-1])[1]),
+    ]
+
+
 def _random_draws(seed: Any) -> Any:
     first, second = jax.random.split(jax.random.wrap_key_data(seed))
     return jax.random.bits(jax.random.split(first)[1], (5,)), jax.random.randint(second, (3,), 0, 9)
@@ -268,20 +284,7 @@ _ON_I32: dict[str, _Maker] = {
     "overlapping_update": _over_shapes(
         lambda x: lax.dynamic_update_slice(x * 3, (x * 3)[:5], [x[0] & 3]), (9,)
     ),
-    "shift_registers": _over_shapes(
-        lambda x: [
-            lax.scan(lambda c, r, shift=shift: (shift(c, r), c), x, x)
-            for shift in (
-                lambda c, r: jnp.concatenate([r[None], c[:-1]]),
-                lambda c, r: jnp.pad(c[::-1][1:], (0, 1)) + r * (c[0] & 1),
-                lambda c, r: jnp.pad(c[::-1][1:] + r, (1, 0)),
-                lambda c, r: jnp.sort(x ^ r) + jnp.sort(c),
-                lambda c, r: c + lax.fori_loop(0, 2, lambda i, y: y.at[i].add(r), x),
-                lambda c, r: lax.scan(lambda t, y: (t + y, t), r, c[::-1])[1],
-            )
-        ],
-        (6,),
-    ),
+    "shift_registers": _over_shapes(_shift_registers, (6,)),
     "empty_loop": _over_shapes(lambda x: lax.scan(lambda c, r: (c + r, c), 1, x), (0,), (1,)),
     "random_bits": lambda d: (_random_draws, d(2).astype("u4")),
     "histogram": lambda d: (lambda x: jnp.bincount(x, length=9), d.between(0, 12, 70_001)),

@@ -92,4 +92,4 @@ def checked_scales(scales: Any, *, rising: bool = False) -> NDArray[np.float32]:
 
 def default_scales() -> NDArray[np.float32]:
     """64 from 0.11 to 256, evenly spaced in their logarithm, as in Ballé et al. (2018)."""
-    return checked_scales(0.11 * exp(np.arange(64) * (7.752452357669283 / 63)))
+    return checked_scales(0.11 * exp(np.arange(64, dtype=np.float64) * (7.752452357669283 / 63)))

@@ -2,49 +2,81 @@
 
 Two correct devices round differently, and near a tie that changes a code altogether. So a value
 may differ from JAX's by a little, plus as much as JAX's own answer moves when the float inputs
-move by a few roundings. A function of integers alone gets no such slack.
+move by a few roundings. What is about to be rounded to an integer moves too. A function of
+integers alone gets no such slack.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.typing import NDArray
 
+from taria.dsl import f32
 from taria.dsl._entry import Entry
+from taria.dsl._rans._encode import rans_encode
 from taria.errors import VerificationError
 from taria.runtime import Module, Signature, TensorType
 from taria.runtime._compare import Expected, difference, distance
-from taria.trace import Graph, evaluate
+from taria.trace import Graph, Node, Value, evaluate, from_tape, rewrite
 from taria.trace._capture import abstract
+from taria.trace._evaluate import rebind
+from taria.trace._graph import placeholder
 from taria.trace._precision import precision_of
+from taria.trace._rewrite import apply
 
 Arrays = Sequence[NDArray[Any]]
 
 # Relative to a result's typical size, by the bits in the narrowest float.
 _TOLERANCE = {16: 2e-2, 32: 1e-4, 64: 1e-10}
 _NUDGES = 2
+_CODER_HINT = (
+    "one float that rounds the other way changes a whole stream: verify the symbols instead"
+)
 
 
 def verify(module: Module, entry: Entry, graph: Graph, inputs: Arrays | None = None) -> None:
     """Raise unless the module agrees with JAX on `graph`, for these inputs or else random ones."""
     function = module[entry.signature.name]
+    traced = from_tape(entry.tape)
+    graph, factors = _with_movable_ties(graph)
     run: Callable[..., Any] = jax.jit(partial(evaluate, graph))
     if not all(type.is_static for type in graph.input_types):
         with precision_of(graph):  # Only an exported function takes sizes in place of symbols.
             run = jax.export.export(run)(*map(abstract, graph.input_types)).call  # type: ignore[arg-type]
     for arrays in random_inputs(function.signature) if inputs is None else [inputs]:
-        results = zip(function._call_flat(arrays), expect(run, graph, arrays), strict=True)
+        results = zip(
+            function._call_flat(arrays), expect(run, graph, [*arrays, *factors]), strict=True
+        )
         for position, (actual, expected) in enumerate(results):
             if problem := difference(actual, expected):
                 raise VerificationError(
                     f"{entry.signature.name} on {module.target} differs from JAX "
                     f"in result {position}: {problem}",
                     where=entry.source,
+                    hint=_CODER_HINT if any(n.op is rans_encode for n in traced.walk()) else None,
                 )
+
+
+def _with_movable_ties(graph: Graph) -> tuple[Graph, Arrays]:
+    """Scale what is rounded by a new last input, and give that input's value: 1."""
+    rounded = {node.inputs[0].type.dtype for node in graph.nodes if node.op is lax.round_p}
+    if f32 not in rounded:
+        return graph, []
+    factor = placeholder(TensorType(f32, ()))
+
+    def rule(node: Node) -> Sequence[Value] | None:
+        if node.op is not lax.round_p or node.types[0].dtype != f32:
+            return None
+        return apply(lambda x, by: rebind(node, x * by), [*node.inputs, factor], node.source)
+
+    widened = replace(graph, inputs=(*graph.inputs, factor))
+    return rewrite(widened, rule, on_bodies=lambda body: body), [np.ones((), f32)]
 
 
 def expect(

@@ -28,7 +28,7 @@ class KernelChoice:
         guarded: Whether accesses out of bounds are skipped, and no division can trap.
     """
 
-    function: Callable[..., None]
+    function: Callable[..., object]
     parameters: Mapping[str, Any] = field(default_factory=dict)
     accepts: Callable[..., bool] = lambda *types: True
     block_size: int | None = None

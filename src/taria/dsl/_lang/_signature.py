@@ -44,7 +44,7 @@ class Out(Ref):
 class Signature:
     """A kernel's tensors, inputs first, and its constants."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._name = function.__name__
         parameters = inspect.signature(function, eval_str=True).parameters.values()
         self._constants = inspect.Signature([p for p in parameters if p.kind is p.KEYWORD_ONLY])
