@@ -41,6 +41,11 @@ def require_tool(name):
     require(name, shutil.which(name), f"{name} is not on the PATH")
 
 
+def slow(value):
+    """A parameter that only `pytest -m slow` tries."""
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 def floats(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 

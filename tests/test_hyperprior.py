@@ -3,7 +3,7 @@ import runpy
 import jax
 import numpy as np
 import pytest
-from support import ROOT, require, require_vulkan
+from support import ROOT, require, require_vulkan, slow
 
 import taria
 from taria import Tensor, entropy, nn, u8
@@ -65,9 +65,7 @@ def test_one_module_goes_from_pixels_to_bytes_and_back(cli):
     assert module["decompress"](data[:-1])[1] < 0
 
 
-@pytest.mark.parametrize(
-    "target", ["cuda", *(pytest.param(t, marks=pytest.mark.slow) for t in ("rocm", "metal"))]
-)
+@pytest.mark.parametrize("target", ["cuda", slow("rocm"), slow("metal")])
 def test_it_compiles(target):
     module = Build(trace_model(PATH), get_target(target)).module()
     launches = {name: [each.name for each in module[name].dispatches] for name in module}

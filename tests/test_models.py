@@ -9,7 +9,7 @@ import pytest
 from evaluate_semantic_chunk import block_means, psnr
 from field_chunk import make_chunk
 from flax import nnx
-from support import ROOT, SEMANTIC_CHUNK, TARGETS, floats, require_tool
+from support import ROOT, SEMANTIC_CHUNK, floats, require_tool, slow
 from train_semantic_chunk import synthetic_field
 
 import taria
@@ -86,7 +86,7 @@ def test_stock_iree_run_module_runs_it(runnable, chunk, tmp_path):
     assert_jaxs_codes(np.load(tmp_path / "codes.npy"), chunk)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ["cpu", "cuda", *map(slow, ("rocm", "vulkan", "metal"))])
 def test_the_same_bytes_from_another_directory_and_process(target, tmp_path):
     shutil.copy(SEMANTIC_CHUNK, tmp_path / "copy.taria")
     fresh = {**os.environ, "TARIA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONHASHSEED": "5"}
@@ -106,7 +106,7 @@ def device_code(model, target, directory, pattern):
     return found
 
 
-@pytest.mark.parametrize("model", [SEMANTIC_CHUNK, AUTOENCODER], ids=lambda path: path.stem)
+@pytest.mark.parametrize("model", [SEMANTIC_CHUNK, slow(AUTOENCODER)], ids=lambda path: path.stem)
 class TestDeviceCode:
     def test_ptxas_accepts_the_ptx(self, model, tmp_path):
         require_tool("ptxas")
@@ -124,7 +124,7 @@ def test_the_search_kernel_has_the_entry_points_block_size(cli):
     assert ".maxntid 256" in ptx.partition(".entry taria_nearest_codeword")[2].partition("{")[0]
 
 
-@pytest.mark.parametrize("target", ["rocm", "metal"])
+@pytest.mark.parametrize("target", [slow("rocm"), "metal"])
 def test_the_autoencoder_compiles(target):
     assert list(taria.compile(AUTOENCODER, target=target)) == ["encode", "decode"]
 
@@ -171,6 +171,7 @@ def test_a_chunk_of_the_wrong_size():
         NeuralEncoder.encode(floats(32, 40))
 
 
+@pytest.mark.slow
 def test_the_training_script_trains(tmp_path):
     import train_semantic_chunk as training
 

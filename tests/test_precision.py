@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flax import nnx
 from jax import lax
-from support import SEMANTIC_CHUNK, TARGETS, build, filecheck, floats
+from support import SEMANTIC_CHUNK, TARGETS, build, filecheck, floats, slow
 
 import taria
 from taria import bf16, f16, f32, nn
@@ -79,7 +79,7 @@ def assert_rounded_once(actual, exact, name):
     np.testing.assert_allclose(actual.astype(float), exact, rounding, 2e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("dtype", [bf16, f16], ids=str)
+@pytest.mark.parametrize("dtype", [bf16, slow(f16)], ids=str)
 def test_norms_against_float64(runnable, dtype):
     x, longer = rows(4096, dtype), rows(10_002, dtype)
     norms = {name: (*pair, x) for name, pair in (HAND_WRITTEN | LAYERS).items()}

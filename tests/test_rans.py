@@ -8,7 +8,7 @@ import rans_reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.scipy.special import log_ndtr
-from support import ROOT, require_vulkan, run_on_xla
+from support import ROOT, require_vulkan, run_on_xla, slow
 
 import taria
 from taria import entropy, i32, u8
@@ -98,7 +98,7 @@ def test_the_portable_form_agrees_on_xla(name):
     np.testing.assert_array_equal(decoded, symbols)
 
 
-@pytest.mark.parametrize("optimize", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("optimize", [True, slow(False)])
 def test_inside_a_module_with_many_short_lanes(runnable, optimize):
     symbols, indexes = (each.reshape(-1, 7) for each in hashed(33_005 if optimize else 70))
 

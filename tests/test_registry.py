@@ -9,9 +9,9 @@ from jaxlib.mlir.dialects import stablehlo
 from support import SEMANTIC_CHUNK, TARGETS, floats
 
 import taria
-from taria.dsl._lang import KernelChoice
 from taria.errors import OptimizerError, TargetError
 from taria.kernels import _codewords
+from taria.lang import KernelChoice
 from taria.optimizers import Optimizer, Registry, default_registry
 from taria.trace import Granularity, capture, expand, rewrite
 

@@ -8,7 +8,7 @@ from taria.conformance._structured import structured_cases
 
 _RANDOM_GRAPHS = 90
 # A prime, so that the slice does not fall in step with the lists of dtypes.
-_QUICK_STRIDE = 31
+_QUICK_STRIDE = 53
 
 
 def all_cases() -> list[Case]:

@@ -91,11 +91,11 @@ def expect(
     types = [*graph.input_types, *(type for node in graph.walk() for type in node.types)]
     widths = [jnp.finfo(type.dtype).bits for type in types if _is_float(type)]
     tolerance = _TOLERANCE[max(min(widths, default=32), 16)]
+    calls = [(run, each) for each in (inputs, *_nudged(inputs, tolerance))]
+    if 16 in widths:  # XLA may skip the roundings between 16-bit ops, and a device may not.
+        calls.append((jax.jit(run, compiler_options={"xla_allow_excess_precision": False}), inputs))
     with precision_of(graph):
-        runs = [
-            list(map(np.asarray, jax.tree.leaves(run(*each))))
-            for each in (inputs, *_nudged(inputs, tolerance))
-        ]
+        runs = [list(map(np.asarray, jax.tree.leaves(call(*each)))) for call, each in calls]
     return [_with_slack(first, rest, tolerance, floor) for first, *rest in zip(*runs, strict=True)]
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from iree.runtime.dtypes import map_dtype_to_hal_element_type
 from numpy.typing import NDArray
 
 from taria.errors import DeviceError
+from taria.runtime._spinners import demoting_spinners
 
 CPU_DRIVERS = ("local-task", "local-sync")
 _INSTALL_HINTS = {
@@ -37,7 +38,10 @@ def open_device(uri: str) -> rt.HalDevice:
             # Reused buffers spare a CPU its page faults. Vulkan cannot allocate through the cache.
             allocators = ["caching"] if driver_of(uri) in CPU_DRIVERS else None
             with reporting(f"cannot open device {uri!r}", _INSTALL_HINTS.get(driver_of(uri))):
-                _devices[uri] = _driver(uri).create_device_by_uri(uri, allocators=allocators)
+                driver = _driver(uri)
+                is_software = "llvmpipe" in str(driver.query_available_devices())
+                with demoting_spinners() if is_software else nullcontext():
+                    _devices[uri] = driver.create_device_by_uri(uri, allocators=allocators)
         return _devices[uri]
 
 
