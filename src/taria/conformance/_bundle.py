@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -21,7 +22,7 @@ from taria.pipeline._build import Build
 from taria.pipeline._verify import expect
 from taria.runtime._compare import Expected
 from taria.targets import Target
-from taria.trace import from_tape
+from taria.trace import evaluate, from_tape
 
 # Cases in a module. Starting the compiler costs as much as compiling several.
 _BATCH = 16
@@ -87,9 +88,9 @@ def _compile(entries: Sequence[Entry], target: Target) -> Iterator[_Compiled]:
 
 def _case_data(case: Case, entry: Entry) -> bytes:
     arrays: dict[str, Any] = {f"input{n}": _raw(array) for n, array in enumerate(case.arguments)}
-    results = expect(
-        jax.jit(case.function), from_tape(entry.tape), case.arguments, floor=case.floor
-    )
+    graph = Build([entry], None).reference(entry) if case.widened else from_tape(entry.tape)
+    function = partial(evaluate, graph) if case.widened else case.function
+    results = expect(jax.jit(function), graph, case.arguments, floor=case.floor)
     for n, (values, slack) in enumerate(results):
         stride = max(values.size // _SAMPLED_VALUES, 1) | 1 if case.timed else 1
         wanted = Expected(values, np.zeros_like(slack) if case.exact else slack)

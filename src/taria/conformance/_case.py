@@ -25,6 +25,7 @@ class Case:
     Attributes:
         exact: Whether each result must be JAX's exactly.
         floor: Results smaller than this are judged absolutely. By default, their median size.
+        widened: Whether JAX must run it as Taria defines it, with 16-bit sums and norms in f32.
         timed: Whether it is a benchmark.
     """
 
@@ -33,6 +34,7 @@ class Case:
     arguments: Sequence[NDArray[Any]]
     exact: bool = False
     floor: float | None = None
+    widened: bool = False
     timed: bool = False
 
 

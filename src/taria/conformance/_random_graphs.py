@@ -74,9 +74,8 @@ def _random_graph(seed: int) -> Case:
             values.append(steps[step](values[-1 - left], values[-1 - right]))
         return values[-2:]
 
-    # A difference of two bf16 values near 1 is only as fine as they are, however small it is.
-    floor = 0.5 if data.dtype == bf16 else None
-    return Case(name, function, [np.asarray(data(*shape)) for shape in sizes], floor=floor)
+    arguments = [np.asarray(data(*shape)) for shape in sizes]
+    return Case(name, function, arguments, widened=data.dtype == bf16)
 
 
 def random_cases(count: int) -> Iterator[Case]:

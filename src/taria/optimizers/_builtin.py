@@ -61,7 +61,7 @@ LEGALIZATIONS = (
     (_in_place.copy_before_updating, _IREE),
     (_fences.fence_casts_into_contractions, _IREE),
     (_fences.fence_casts_into_reductions, _SPIRV),
-    (_fences.fence_strides_from_lookups, ("cpu",)),
+    (_fences.fence_strides_from_lookups, ("cpu", "cuda", "rocm")),
     (_fences.fence_reductions_from_broadcasts, _SPIRV),
     (_math.cube_root_as_power, _IREE),
     (_math.guard_powers, _IREE),

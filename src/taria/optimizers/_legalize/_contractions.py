@@ -67,4 +67,4 @@ def widen_depthwise_operands(node: Node, x: Array, weights: Array) -> Array | No
     dtype = node.types[0].dtype
     if node.attributes["feature_group_count"] == 1 or x.dtype == dtype:
         return None
-    return rebind(node, x.astype(dtype), weights.astype(dtype))
+    return rebind(node, *lax.optimization_barrier((x.astype(dtype), weights.astype(dtype))))

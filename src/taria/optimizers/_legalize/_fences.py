@@ -38,7 +38,7 @@ def fence_casts_into_reductions(graph: Graph) -> Graph:
 
 
 def fence_strides_from_lookups(graph: Graph) -> Graph:
-    """IREE's CPU backend cannot gather from a strided view, and a reversal is a gather."""
+    """IREE's LLVM backends cannot gather from a strided view, and a reversal is a gather."""
     return _fence(
         graph,
         after=lambda node: node.op is lax.slice_p and max(node.attributes["strides"] or [1]) > 1,
