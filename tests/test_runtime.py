@@ -115,16 +115,20 @@ def test_a_module_for_a_newer_processor_is_refused(module, monkeypatch):
 def test_loading_imports_no_jax_and_obeys_the_thread_cap(module, tmp_path, threads, workers):
     module.save(tmp_path / "m.vmfb")
     code = """
-import pathlib, sys, numpy as np, taria, taria.cli
+import pathlib, sys, time, numpy as np, taria, taria.cli
 x = np.ones((1, 2), "f4")
 assert taria.load(sys.argv[1])(x, x, 2).tolist() == [[3, 3]]
 assert not {"jax", "jaxlib", "flax", "iree.compiler"} & set(sys.modules)
-names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
-print(sum(name.startswith("iree-worker") for name in names))
+for _ in range(200):  # A worker names itself once it runs, which on a busy machine takes a while.
+    time.sleep(0.05)
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    if (count := sum(name.startswith("iree-worker") for name in names)) >= int(sys.argv[2]):
+        break
+print(count)
 """
     environment = {**os.environ, "TARIA_THREADS": threads}
     output = subprocess.check_output(
-        [sys.executable, "-c", code, tmp_path / "m.vmfb"], env=environment
+        [sys.executable, "-c", code, tmp_path / "m.vmfb", str(workers)], env=environment
     )
     if sys.platform == "linux" and workers != 1:
         assert int(output) == workers
