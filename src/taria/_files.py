@@ -2,8 +2,12 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+import shutil
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from taria.errors import FileError
 
@@ -15,6 +19,32 @@ def read_bytes(path: PathLike) -> bytes:
         return Path(path).read_bytes()
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
+
+
+class InputFile:
+    """A file that is read in pieces, at any offset and from any thread."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.name = os.fspath(path)
+        try:
+            if stat.S_ISFIFO(Path(path).stat().st_mode):
+                raise FileError(f"cannot read {path}: it is a pipe", hint="save it to a file first")
+            self.stream = Path(path).open("rb")  # noqa: SIM115
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}") from None
+        self.size = os.fstat(self.stream.fileno()).st_size
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes: fewer where the file ends."""
+        if self.stream.closed:
+            raise FileError(f"cannot read {self.name}: it has been closed")
+        try:
+            return os.pread(self.stream.fileno(), max(0, min(count, self.size - offset)), offset)
+        except OSError as error:
+            raise FileError(f"cannot read {self.name}: {error.strerror}") from None
+
+    def close(self) -> None:
+        self.stream.close()
 
 
 def make_directory(path: Path) -> None:
@@ -44,11 +74,10 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
             if path.exists() and not path.is_file():
                 path.write_bytes(data)  # A pipe or /dev/null is written to, never replaced.
                 continue
-            drafts[path] = path.resolve().with_name(f".taria-{secrets.token_hex(8)}.part")
+            drafts[path] = _draft_of(path)
             with drafts[path].open("xb") as file:
                 file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+                _sync(file)
         for path, draft in drafts.items():
             draft.replace(path.resolve())
     except OSError as error:
@@ -57,3 +86,59 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
         for draft in drafts.values():
             if os.path.lexists(draft):
                 draft.unlink()
+
+
+@contextmanager
+def atomic_output(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
+    """A seekable file that becomes `path` once the block has ended and all is safely on disk."""
+    check_writable(path)
+    draft = _draft_of(path)
+    try:
+        if path.is_fifo():
+            raise FileError(f"cannot write {path}: it is a pipe", hint="name a file")
+        if path.exists() and not path.is_file():
+            with path.open("wb") as device:  # /dev/null is written to, never replaced.
+                yield device
+            return
+        nameless = _open_nameless(draft.parent)
+        with nameless or draft.open("xb") as file:
+            yield file
+            _sync(file)
+            if nameless:
+                _give_name(nameless, draft)
+        if path.exists() and not replace:
+            raise FileError(f"{path} appeared while it was being written, and is left as it is")
+        draft.replace(path.resolve())
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if os.path.lexists(draft):
+            draft.unlink()
+
+
+def _draft_of(path: Path) -> Path:
+    return path.resolve().with_name(f".taria-{secrets.token_hex(8)}.part")
+
+
+def _sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _open_nameless(directory: Path) -> BinaryIO | None:
+    """Even a killed process leaves nothing of such a file. Most Linux file systems have them."""
+    if hasattr(os, "O_TMPFILE"):
+        with suppress(OSError):
+            return os.fdopen(os.open(directory, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
+    return None
+
+
+def _give_name(file: BinaryIO, path: Path) -> None:
+    try:
+        # Python follows the link in /proc only if it is given a descriptor, which goes unused.
+        os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
+    except OSError:
+        file.seek(0)
+        with path.open("xb") as copy:
+            shutil.copyfileobj(file, copy)
+            _sync(copy)
