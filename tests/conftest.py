@@ -8,6 +8,7 @@ from hypothesis import settings
 from support import FIELDS, require, require_vulkan
 
 from taria.cli import main
+from taria.codecs import _field, _grid
 
 # XLA is only the reference here, and optimizing its many tiny programs would double the run.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
@@ -35,6 +36,13 @@ def runnable(request):
 def fields():
     require("data", FIELDS.is_dir(), f"there is no {FIELDS}")
     return {path.stem: np.load(path) for path in sorted(FIELDS.rglob("*.npy"))}
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Many chunks, and several slabs, from small arrays."""
+    monkeypatch.setattr(_field, "CHUNK_VALUES", 256)
+    monkeypatch.setattr(_grid, "SLAB_BYTES", 2500)
 
 
 @dataclass

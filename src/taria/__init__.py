@@ -10,6 +10,7 @@ from taria._version import __version__ as __version__
 from taria.errors import TariaError
 
 if TYPE_CHECKING:
+    from taria.codecs import compress, decompress
     from taria.dsl import (
         Tensor,
         bf16,
@@ -39,6 +40,8 @@ __all__ = [
     "bf16",
     "bool_",
     "compile",
+    "compress",
+    "decompress",
     "f16",
     "f32",
     "f64",
@@ -58,6 +61,7 @@ __all__ = [
 ]
 
 _PACKAGES = (
+    "codecs",
     "dsl",
     "entropy",
     "exact",
@@ -73,6 +77,8 @@ _PACKAGES = (
 _HOMES = {
     "Module": "runtime",
     "load": "runtime",
+    "compress": "codecs",
+    "decompress": "codecs",
     "op": "trace",
     "compile": "pipeline",
     "lower": "pipeline",

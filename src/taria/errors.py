@@ -88,7 +88,7 @@ class InexactError(CompileError):
 
 
 class StreamError(TariaError):
-    """An entropy-coded stream cannot be decoded."""
+    """An entropy-coded stream or a .trz cannot be decoded."""
 
 
 class ModuleError(TariaError):

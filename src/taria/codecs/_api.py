@@ -1,0 +1,114 @@
+"""`taria.compress` and `taria.decompress`."""
+
+import io
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from taria.codecs._archive import Archive, Blob, whole
+from taria.codecs._bounds import Request
+from taria.codecs._chunks import TargetLike, open_codec
+from taria.codecs._grid import crop
+from taria.codecs._header import label
+from taria.codecs._reader import MAX_BYTES, byte_limit, check_size
+from taria.codecs._writer import Source, write_trz
+from taria.errors import ArgumentError
+
+
+def compress(
+    a: ArrayLike | Mapping[str, ArrayLike],
+    *,
+    abs_error: float | None = None,
+    rel_error: float | None = None,
+    preset: str = "best",
+    fill_value: float | None = None,
+    keep_zeros: bool = False,
+    model: str | None = None,
+    target: TargetLike = "cpu",
+) -> bytes:
+    """Compress an array, or a mapping of names to arrays, into the bytes of a .trz file.
+
+    With no bound, or a bound of 0, it is lossless. NaN and infinities always come back exactly.
+    So do arrays that are neither floats nor integers, and integers in a mapping that has floats.
+
+    Args:
+        abs_error: The most that any value may change.
+        rel_error: The same, as a fraction of each array's range, which leaves out NaN,
+            infinities and the fill value.
+        preset: "best" for the smallest result, or "fast".
+        fill_value: A value that marks missing data. It comes back exactly.
+        keep_zeros: Make zeros come back exactly.
+        model: The codec. The only one is "field", the default.
+        target: Where to run. Every target decodes what any other wrote.
+    """
+    request = Request(
+        abs_error=abs_error,
+        rel_error=rel_error,
+        preset=preset,
+        fill_value=fill_value,
+        keep_zeros=keep_zeros,
+    )
+    codec = open_codec(model, target)
+    if isinstance(a, Mapping):
+        for name in a:
+            if not isinstance(name, str):
+                raise ArgumentError(f"the name of an array must be a string, not {name!r}")
+        sources = [_source(name, value) for name, value in a.items()]
+    else:
+        sources = [_source(None, a)]
+    file = io.BytesIO()
+    write_trz(file, sources, request, codec)
+    return file.getvalue()
+
+
+def decompress(
+    blob: Blob,
+    *,
+    model: str | None = None,
+    target: TargetLike = "cpu",
+    max_bytes: int | None = MAX_BYTES,
+) -> Any:
+    """The array that was compressed, or a dict of them, with the same shape and dtype.
+
+    Args:
+        blob: The bytes of a .trz file.
+        model: The codec. By default, the one that the file names.
+        target: Where to run. The result is the same on all.
+        max_bytes: Refuse a file whose arrays take more than this, by default 4 GiB. A small
+            file can claim any size. None lifts the limit.
+    """
+    if isinstance(blob, str | os.PathLike):
+        raise ArgumentError(
+            "decompress takes the bytes of a .trz, not a path",
+            hint="read the file first, or open it with taria.codecs.Reader",
+        )
+    codec, limit = open_codec(model, target), byte_limit(max_bytes)
+    with closing(Archive(blob)) as archive:
+        check_size(sum(entry.nbytes for entry in archive.entries), limit)
+        with archive.decode_all(codec) as chunks:
+            arrays = {entry.name: whole(entry, chunks) for entry in archive.entries}
+    return arrays.get(None, arrays)
+
+
+def _source(name: str | None, value: Any) -> Source:
+    # Testing for a subclass first spares the import of numpy.ma.
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+        raise ArgumentError(
+            f"{label(name)} is a masked array, and its mask would be lost",
+            hint="compress a.filled(v), with fill_value=v",
+        )
+    if isinstance(value, str | bytes | os.PathLike | Mapping) and not isinstance(value, np.generic):
+        raise ArgumentError(
+            f"{label(name)} is a {type(value).__name__}, not an array",
+            hint="give an array, or a flat mapping of them; for a file, use `taria compress`",
+        )
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"NumPy cannot convert {label(name)}: {error}") from None
+    return Source.ready(name, array.shape, array.dtype, partial(crop, array))

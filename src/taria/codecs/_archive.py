@@ -1,0 +1,173 @@
+"""An open .trz: finding, checking and decoding its chunks."""
+
+import bisect
+import itertools
+import os
+import zlib
+from array import array
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria._files import InputFile, PathLike
+from taria.codecs import _chunks
+from taria.codecs._dtypes import DType
+from taria.codecs._field import FieldCodec
+from taria.codecs._grid import Box, Shape, box_shape, within
+from taria.codecs._header import COPY_AGAIN, INDEX_ROW, Entry, read_header
+from taria.codecs._parallel import in_order
+from taria.errors import ArgumentError, StreamError
+
+Blob = bytes | bytearray | memoryview
+Slabs = Iterator[tuple[Box, NDArray[Any]]]
+
+
+class _InputBytes:
+    """Bytes in memory, read as an `InputFile` is."""
+
+    name = "the data"
+
+    def __init__(self, blob: Blob) -> None:
+        try:
+            self._view = memoryview(blob).cast("B")
+        except TypeError:
+            raise ArgumentError(
+                f"expected the bytes of a .trz, but got {type(blob).__name__}"
+            ) from None
+        self.size = len(self._view)
+
+    def read(self, offset: int, count: int) -> bytes:
+        return bytes(self._view[offset : offset + count])
+
+    def close(self) -> None:
+        self._view.release()
+
+
+class Archive:
+    """Opening reads only the header, so the sound chunks of a damaged file can still be had.
+
+    An array is known by its position among `entries`, and a chunk by its number in the array.
+    """
+
+    def __init__(self, source: PathLike | Blob) -> None:
+        self._input = (
+            InputFile(source) if isinstance(source, str | os.PathLike) else _InputBytes(source)
+        )
+        self.name, self.size = self._input.name, self._input.size
+        try:
+            header, start = read_header(self._input.read, self.name)
+            self.entries, self.metadata, self._index = header.entries, header.metadata, header.index
+            lengths = (length for length, _ in INDEX_ROW.iter_unpack(header.index))
+            counts = (entry.grid.count for entry in self.entries)
+            self._offsets = array("q", itertools.accumulate(lengths, initial=start))
+            self._first_rows = list(itertools.accumulate(counts, initial=0))
+            if (extra := self.size - self._offsets[-1]) > 0:
+                raise StreamError(
+                    f"{self.name} has {extra:,} bytes after its last chunk", hint=COPY_AGAIN
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._input.close()
+
+    def stored_bytes(self, position: int) -> int:
+        first, last = self._first_rows[position : position + 2]
+        return self._offsets[last] - self._offsets[first]
+
+    def check_complete(self) -> None:
+        if self.size < self._offsets[-1]:
+            row = bisect.bisect_right(self._offsets, self.size) - 1
+            position = bisect.bisect_right(self._first_rows, row) - 1
+            raise self._truncated(position, row - self._first_rows[position])
+
+    def check_decodable(self, positions: Iterable[int]) -> None:
+        for position in positions:
+            _chunks.check_decodable(self.entries[position], self.name)
+
+    def decode(
+        self, codec: FieldCodec, chunks: Iterable[tuple[int, int]], count: int
+    ) -> closing[Generator[NDArray[Any], None, None]]:
+        """Each of `count` chunks of arrays that `check_decodable` has passed."""
+        return closing(in_order((partial(self._decode, codec, *chunk) for chunk in chunks), count))
+
+    @contextmanager
+    def decode_all(self, codec: FieldCodec) -> Iterator[Iterator[NDArray[Any]]]:
+        """Every chunk in order. One pool serves all, as a file may be many small arrays."""
+        self.check_complete()
+        self.check_decodable(range(len(self.entries)))
+        chunks = (
+            (position, number)
+            for position, entry in enumerate(self.entries)
+            for number in range(entry.grid.count)
+        )
+        with self.decode(codec, chunks, self._first_rows[-1]) as decoded:
+            yield decoded
+
+    def _decode(self, codec: FieldCodec, position: int, number: int) -> NDArray[Any]:
+        entry, row = self.entries[position], self._first_rows[position] + number
+        length, checksum = INDEX_ROW.unpack_from(self._index, row * INDEX_ROW.size)
+        if length > _chunks.MOST_PAYLOAD_BYTES:
+            raise self._damaged(position, number, f"it claims {length:,} bytes")
+        if len(payload := self._input.read(self._offsets[row], length)) < length:
+            raise self._truncated(position, number)
+        if zlib.crc32(payload) != checksum:
+            raise self._damaged(position, number, "its checksum does not match")
+        try:
+            return _chunks.decode(codec, payload, box_shape(entry.grid.box(number)), entry.dtype)
+        except StreamError as error:
+            raise self._damaged(position, number, error.message) from None
+
+    def _damaged(self, position: int, number: int, cause: str) -> StreamError:
+        chunk = _chunk_label(self.entries[position], number)
+        return StreamError(f"{self.name} is damaged in {chunk}: {cause}", hint=COPY_AGAIN)
+
+    def _truncated(self, position: int, number: int) -> StreamError:
+        return StreamError(
+            f"{self.name} is truncated: it has {self.size:,} of {self._offsets[-1]:,} bytes, "
+            f"and lacks the end of {_chunk_label(self.entries[position], number)}",
+            hint=COPY_AGAIN,
+        )
+
+
+def whole(entry: Entry, chunks: Iterator[NDArray[Any]]) -> NDArray[Any]:
+    """An array, from the next of `chunks`."""
+    box = tuple(slice(0, size) for size in entry.shape)
+    return _join(entry, box, range(entry.grid.count), chunks)
+
+
+def slabs(entry: Entry, chunks: Iterator[NDArray[Any]]) -> Slabs:
+    """An array in pieces of bounded size, from the next of `chunks`."""
+    for box, numbers in entry.grid.slabs(entry.dtype.itemsize):
+        yield box, _join(entry, box, numbers, chunks)
+
+
+def _join(entry: Entry, box: Box, numbers: range, chunks: Iterator[NDArray[Any]]) -> NDArray[Any]:
+    if len(numbers) == 1:
+        return next(chunks)
+    values = allocate(box_shape(box), entry.dtype)
+    for number in numbers:
+        values[within(entry.grid.box(number), box)] = next(chunks)
+    return values
+
+
+def allocate(shape: Shape, dtype: DType) -> NDArray[Any]:
+    try:
+        # Assigning to records skips their padding.
+        return np.zeros(shape, dtype) if dtype.names else np.empty(shape, dtype)
+    except MemoryError:
+        raise StreamError(
+            f"there is not enough memory for an array of shape {shape}",
+            hint="read it in slices with taria.codecs.Reader, or use `taria decompress`",
+        ) from None
+
+
+def _chunk_label(entry: Entry, number: int) -> str:
+    spans = [f"{span.start}:{span.stop}" for span in entry.grid.box(number)]
+    owner = "" if entry.name is None else f" of {entry.name!r}"
+    return f"chunk {number}{owner}, values [{', '.join(spans)}]"

@@ -1,0 +1,74 @@
+"""The fields that a header is made of: varints, byte strings, text and JSON."""
+
+import json
+from typing import Any
+
+_MOST_DEPTH = 32
+
+
+def varint(number: int) -> bytes:
+    data = bytearray()
+    while number >= 0x80:
+        data.append(number & 0x7F | 0x80)
+        number >>= 7
+    data.append(number)
+    return bytes(data)
+
+
+def string(data: bytes) -> bytes:
+    return varint(len(data)) + data
+
+
+def json_object(fields: dict[str, Any]) -> bytes:
+    return string(json.dumps(fields, separators=(",", ":")).encode() if fields else b"")
+
+
+class Cursor:
+    """Reads fields in turn. It raises ValueError for anything that a writer would not write."""
+
+    def __init__(self, data: bytes, position: int = 0) -> None:
+        self._data = data
+        self.position = position
+
+    def take(self, count: int) -> bytes:
+        start, self.position = self.position, self.position + count
+        if self.position > len(self._data):
+            raise ValueError("a field runs past the end")
+        return self._data[start : self.position]
+
+    def varint(self) -> int:
+        number = 0
+        for shift in range(0, 63, 7):
+            (byte,) = self.take(1)
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return number
+        raise ValueError("a number has more than 63 bits")
+
+    def string(self) -> bytes:
+        return self.take(self.varint())
+
+    def text(self) -> str:
+        return self.string().decode()
+
+    def json_object(self) -> dict[str, Any]:
+        if not (text := self.text()):
+            return {}
+        try:
+            fields = json.loads(text, parse_constant=_refuse_constant)
+        except RecursionError:
+            fields = None
+        if not isinstance(fields, dict) or _is_deeper(fields, _MOST_DEPTH):
+            raise ValueError(f"metadata is not a JSON object of at most {_MOST_DEPTH} levels")
+        return fields
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
