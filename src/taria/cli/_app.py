@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from taria._version import __version__
+from taria.cli._compress import compress, decompress
 from taria.cli._conformance import conformance
 from taria.cli._describe import inspect, targets
 from taria.cli._export import export
@@ -14,7 +15,7 @@ from taria.cli._run import run
 from taria.errors import TariaError
 
 _app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (export, run, inspect, targets, conformance):
+for _command in (compress, decompress, export, run, inspect, targets, conformance):
     _app.command()(_command)
 
 
@@ -30,7 +31,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Compile learned compression models for CPUs and GPUs, and run them."""
+    """Compress arrays, and compile learned compression models for CPUs and GPUs."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

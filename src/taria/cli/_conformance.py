@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from taria._files import check_writable, write_atomically
 from taria.cli._targets import ArchOption, TargetsOption, resolve_targets
@@ -34,6 +32,9 @@ def conformance(
     ] = None,
 ) -> None:
     """Compare many small programs with JAX, on each target (default: five) that can run here."""
+    from rich.console import Console
+    from rich.progress import Progress
+
     from taria.conformance._bundle import build_bundle  # JAX takes a second to import.
     from taria.conformance._suite import all_cases, quick_cases
 

@@ -1,14 +1,13 @@
 """`taria inspect` and `taria targets`."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
+from taria._files import InputFile
 from taria.runtime import load
 from taria.targets import VectorUnit, get_target, target_names
 from taria.targets._catalog import arch_names
@@ -16,10 +15,33 @@ from taria.targets._detect import device_names
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A .vmfb from `taria export`.")],
+    file: Annotated[Path, typer.Argument(help="A .trz, or a .vmfb from `taria export`.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check and decode every chunk of a .trz.")
+    ] = False,
 ) -> None:
-    """Check a compiled module, and show its target, functions and dispatches."""
+    """Show the arrays of a .trz, or the target, functions and dispatches of a compiled module."""
+    from taria.cli._describe_trz import inspect_trz
+
+    if _is_trz(file):
+        inspect_trz(file, as_json=as_json, verify=verify)
+    else:
+        _inspect_module(file, as_json=as_json)
+
+
+def _is_trz(file: Path) -> bool:
+    from taria.codecs._header import MAGIC
+
+    if file.suffix.lower() == ".trz":
+        return True
+    if not file.is_file():
+        return False
+    with closing(InputFile(file)) as source:
+        return source.read(0, len(MAGIC)) == MAGIC
+
+
+def _inspect_module(file: Path, *, as_json: bool) -> None:
     module = load(file)
     size = len(bytes(module))
     if as_json:
@@ -42,6 +64,10 @@ def inspect(
 
 def targets() -> None:
     """List the targets, and the devices here that can run them."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table("Target", "Aliases", "Architectures (default first)", "Device here", box=None)
     for name in target_names():
         target = get_target(name)

@@ -1,0 +1,137 @@
+"""`taria compress` and `taria decompress`."""
+
+import math
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from taria._files import InputFile, atomic_output
+from taria.cli._paths import check_outputs
+from taria.cli._progress import byte_progress
+from taria.errors import ArgumentError, FileError
+
+if TYPE_CHECKING:
+    from taria.codecs._archive import Slabs
+    from taria.codecs._header import Entry
+    from taria.codecs._writer import Report
+
+_Model = Annotated[str | None, typer.Option(help="The codec. The only one is field, the default.")]
+_Target = Annotated[
+    str, typer.Option("--target", "-t", help="Where to run: a name from `taria targets`, or auto.")
+]
+_Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+
+
+def compress(
+    file: Annotated[Path, typer.Argument(help="A .npy, .npz or .safetensors file.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: FILE with the suffix .trz.")
+    ] = None,
+    rel_error: Annotated[
+        float | None,
+        typer.Option("--rel", help="The largest error, as a fraction of each array's range."),
+    ] = None,
+    abs_error: Annotated[float | None, typer.Option("--abs", help="The largest error.")] = None,
+    preset: Annotated[str, typer.Option(help="best for the smallest file, or fast.")] = "best",
+    fill_value: Annotated[
+        str | None,
+        typer.Option(metavar="NUMBER", help="A value that marks missing data, kept exactly."),
+    ] = None,
+    keep_zeros: Annotated[bool, typer.Option("--keep-zeros", help="Keep zeros exactly.")] = False,
+    model: _Model = None,
+    target: _Target = "cpu",
+    force: _Force = False,
+) -> None:
+    """Compress arrays into a .trz: within a bound, or without one losslessly."""
+    from taria.codecs._bounds import Request
+    from taria.codecs._chunks import open_codec
+    from taria.codecs._formats import read_contents
+    from taria.codecs._writer import write_trz
+
+    request = Request(
+        abs_error=abs_error,
+        rel_error=rel_error,
+        preset=preset,
+        fill_value=None if fill_value is None else _parse_number(fill_value),
+        keep_zeros=keep_zeros,
+    )
+    codec, start = open_codec(model, target), time.perf_counter()
+    with closing(InputFile(file)) as source:
+        output = output or file.with_suffix(".trz")
+        sources, metadata = read_contents(source, scratch=output.parent)
+        _check_output(output, file, force)
+        total = sum(math.prod(each.shape) * each.dtype.itemsize for each in sources)
+        with (
+            byte_progress("compressing", total) as advance,
+            atomic_output(output, replace=force) as trz,
+        ):
+            report = write_trz(
+                trz, sources, request, codec, metadata=metadata, measure=True, advance=advance
+            )
+    print(f"wrote {output}: {report.size:,} bytes, from {total:,} in the arrays")
+    print(f"ratio {total / report.size:,.2f}, {_accuracy(report)}, {_speed(total, start)}")
+
+
+def decompress(
+    file: Annotated[Path, typer.Argument(help="A .trz file.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A .npy, .npz or .safetensors file.")
+    ],
+    model: _Model = None,
+    target: _Target = "cpu",
+    force: _Force = False,
+) -> None:
+    """Restore the arrays of a .trz, in the format that the output's suffix names."""
+    from taria.codecs._archive import Archive, slabs
+    from taria.codecs._chunks import open_codec
+    from taria.codecs._formats import Output, writer_for
+
+    codec, start = open_codec(model, target), time.perf_counter()
+    with closing(Archive(file)) as archive:
+        _check_output(output, file, force)
+        write = writer_for(output)
+        total = sum(entry.nbytes for entry in archive.entries)
+        with (
+            archive.decode_all(codec) as chunks,
+            byte_progress("decompressing", total) as advance,
+            atomic_output(output, replace=force) as restored,
+        ):
+
+            def counted_slabs(entry: "Entry") -> "Slabs":
+                for box, values in slabs(entry, chunks):
+                    yield box, values
+                    advance(values.nbytes)
+
+            write(Output(output, restored, archive.entries, archive.metadata, counted_slabs))
+    print(f"wrote {output}: {total:,} bytes in the arrays, {_speed(total, start)}")
+
+
+def _check_output(output: Path, source: Path, force: bool) -> None:
+    check_outputs([output], inputs=[source])
+    if output.is_file() and not force:
+        raise FileError(f"{output} already exists", hint="replace it with --force")
+
+
+def _parse_number(text: str) -> float:
+    """A float would round a 64-bit integer."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    raise ArgumentError(f"the fill value must be a number, not {text!r}")
+
+
+def _accuracy(report: "Report") -> str:
+    bound = max((entry.bound for entry in report.entries), default=0.0)
+    if not bound:
+        return "largest error 0 (lossless)"
+    return f"largest error {report.largest_error:.6g} (bound {bound:.6g})"
+
+
+def _speed(total: int, start: float) -> str:
+    seconds = time.perf_counter() - start
+    return f"{total / seconds / 1e6:,.1f} MB/s ({seconds:.2f} s)"

@@ -1,0 +1,88 @@
+"""`taria inspect`, for a .trz. Text from the file is escaped before it reaches a terminal."""
+
+import json
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from taria.cli._progress import byte_progress
+from taria.codecs._archive import Archive
+from taria.codecs._chunks import open_codec
+from taria.codecs._dtypes import spell
+from taria.codecs._header import VERSION, Entry
+
+
+def inspect_trz(file: Path, *, as_json: bool, verify: bool) -> None:
+    with closing(Archive(file)) as archive:
+        archive.check_complete()
+        total = sum(entry.nbytes for entry in archive.entries)
+        if verify:
+            with (
+                archive.decode_all(open_codec(None, "cpu")) as chunks,
+                byte_progress("verifying", total) as advance,
+            ):
+                for chunk in chunks:
+                    advance(chunk.nbytes)
+    arrays = [
+        _array_facts(entry, archive.stored_bytes(position))
+        for position, entry in enumerate(archive.entries)
+    ]
+    if as_json:
+        facts = {"format": VERSION, "bytes": archive.size, "raw_bytes": total, "verified": verify}
+        print(json.dumps(facts | {"metadata": archive.metadata, "arrays": arrays}, indent=2))
+        return
+    checked = "every chunk verified" if verify else "only the header; --verify decodes every chunk"
+    print(f"format    .trz version {VERSION}")
+    print(f"size      {_sizes(archive.size, total)}")
+    print(f"checked   {checked}")
+    if archive.metadata:
+        print(f"metadata  {json.dumps(archive.metadata)}")
+    for entry, array in zip(archive.entries, arrays, strict=True):
+        _print_array(entry, array)
+
+
+def _array_facts(entry: Entry, stored_bytes: int) -> dict[str, Any]:
+    fill_value = None if entry.fill_value is None else entry.fill_value.item()
+    return {
+        "name": entry.name,
+        "dtype": entry.dtype.name
+        if entry.dtype.isnative and not entry.dtype.names
+        else spell(entry.dtype),
+        "shape": entry.shape,
+        "order": "F" if entry.grid.fortran else "C",
+        "chunks": entry.grid.count,
+        "chunk_shape": entry.grid.chunk_shape,
+        "codec": entry.codec,
+        "model": entry.model.hex(),
+        "abs_error": entry.bound if math.isfinite(entry.bound) else None,
+        "fill_value": fill_value,
+        "keep_zeros": entry.keep_zeros,
+        "bytes": stored_bytes,
+        "raw_bytes": entry.nbytes,
+        "metadata": entry.metadata,
+    }
+
+
+def _print_array(entry: Entry, facts: dict[str, Any]) -> None:
+    name = "" if entry.name is None else f"{_printable(entry.name)}: "
+    order = ", from Fortran order" * entry.grid.fortran
+    print(f"\n{name}{facts['dtype']}{list(entry.shape)}{order}")
+    print(f"  size      {_sizes(facts['bytes'], entry.nbytes)}")
+    print(f"  error     {f'at most {entry.bound:.6g}' if entry.bound else 'lossless'}")
+    if entry.fill_value is not None:
+        print(f"  fill      {entry.fill_value}")
+    if entry.keep_zeros:
+        print("  zeros     exact")
+    print(f"  chunks    {entry.grid.count:,} of up to {list(entry.grid.chunk_shape)}")
+    print(f"  codec     {_printable(entry.codec)}, model {facts['model']}")
+    if entry.metadata:
+        print(f"  metadata  {json.dumps(entry.metadata)}")
+
+
+def _sizes(stored: int, raw: int) -> str:
+    return f"{stored:,} bytes" + (f", from {raw:,} (ratio {raw / stored:,.2f})" if stored else "")
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() and text else repr(text)
