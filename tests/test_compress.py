@@ -121,13 +121,13 @@ def test_jobs_are_drawn_only_a_little_ahead(monkeypatch):
     monkeypatch.setattr(_parallel, "_cores", lambda: 200)
     drawn = []
     jobs = (drawn.append(n) or (lambda n=n: n) for n in range(100))
-    for expected, result in enumerate(_parallel.in_order(jobs, 100)):
+    for expected, result in enumerate(_parallel.in_order(jobs, 100, chunk_bytes=4 << 20)):
         assert result == expected and len(drawn) - result <= 12
 
 
 def test_the_thread_cap_is_obeyed(monkeypatch):
     monkeypatch.setenv("TARIA_THREADS", "1")
-    assert set(_parallel.in_order([threading.get_ident] * 9, 9)) == {threading.get_ident()}
+    assert set(_parallel.in_order([threading.get_ident] * 9, 9, 1)) == {threading.get_ident()}
 
 
 def test_named_arrays():
@@ -147,6 +147,9 @@ def test_the_range_leaves_out_what_is_not_data():
     assert bound_of(a, rel_error=0.25, fill_value=-9999.9) == 1.25
     back = round_trip(a, rel_error=0.25, fill_value=-9999.9, keep_zeros=True)
     np.testing.assert_array_equal(back.reshape(-1, 7)[:, 2:], a.reshape(-1, 7)[:, 2:])
+    b = np.arange(20, dtype=np.float32)
+    b.view(np.uint32)[-3] = 0x7FA00000
+    assert bound_of(b, rel_error=1) == 19
     for flat in ([7.0] * 5, [np.nan] * 5, [np.nan, 3.0]):
         assert bound_of(flat, rel_error=0.5, fill_value=np.nan) == 0
 

@@ -89,7 +89,8 @@ def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return _import_module(f"taria.{name}")
     if name in __all__:
-        return getattr(_import_module(f"taria.{_HOMES.get(name, 'dsl')}"), name)
+        globals()[name] = getattr(_import_module(f"taria.{_HOMES.get(name, 'dsl')}"), name)
+        return globals()[name]
     raise AttributeError(f"module 'taria' has no attribute {name!r}")
 
 

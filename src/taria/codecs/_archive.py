@@ -65,6 +65,7 @@ class Archive:
             counts = (entry.grid.count for entry in self.entries)
             self._offsets = array("q", itertools.accumulate(lengths, initial=start))
             self._first_rows = list(itertools.accumulate(counts, initial=0))
+            self._chunk_bytes = max((entry.chunk_bytes for entry in self.entries), default=0)
             if (extra := self.size - self._offsets[-1]) > 0:
                 raise StreamError(
                     f"{self.name} has {extra:,} bytes after its last chunk", hint=COPY_AGAIN
@@ -94,7 +95,8 @@ class Archive:
         self, codec: FieldCodec, chunks: Iterable[tuple[int, int]], count: int
     ) -> closing[Generator[NDArray[Any], None, None]]:
         """Each of `count` chunks of arrays that `check_decodable` has passed."""
-        return closing(in_order((partial(self._decode, codec, *chunk) for chunk in chunks), count))
+        jobs = (partial(self._decode, codec, *chunk) for chunk in chunks)
+        return closing(in_order(jobs, count, self._chunk_bytes))
 
     @contextmanager
     def decode_all(self, codec: FieldCodec) -> Iterator[Iterator[NDArray[Any]]]:
@@ -137,8 +139,7 @@ class Archive:
 
 def whole(entry: Entry, chunks: Iterator[NDArray[Any]]) -> NDArray[Any]:
     """An array, from the next of `chunks`."""
-    box = tuple(slice(0, size) for size in entry.shape)
-    return _join(entry, box, range(entry.grid.count), chunks)
+    return _join(entry, entry.grid.whole, range(entry.grid.count), chunks)
 
 
 def slabs(entry: Entry, chunks: Iterator[NDArray[Any]]) -> Slabs:

@@ -4,7 +4,6 @@ import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,8 +13,6 @@ from numpy.typing import NDArray
 from taria.codecs import _field
 from taria.codecs._dtypes import BFLOAT16, DType, is_float, is_number, native
 from taria.errors import ArgumentError, _choices_hint
-
-_LARGEST = Fraction(sys.float_info.max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,25 +88,39 @@ def _held_as(number: int | float, dtype: DType) -> Any:
 
 def _finite_extremes(block: NDArray[Any], fill_value: Any) -> tuple[int | float, ...]:
     """The least and the greatest of the values that count, if there are any."""
+    fill = None if fill_value is None else fill_value.item()
     with np.errstate(invalid="ignore"):
         if block.itemsize == 2 and is_float(block.dtype):
             block = block.astype(np.float32)  # NumPy compares 16-bit floats one at a time.
-        fill = None if fill_value is None else fill_value.item()
-        low, high = block.min().item(), block.max().item()
+        low, high = _extremes(block)
         if math.isfinite(low) and math.isfinite(high) and fill not in (low, high):
             return low, high
-        # np.fmin would be quicker, but forgets all that came before a signalling NaN.
         counts = np.isfinite(block)
         if fill is not None:
             counts &= block != fill
-        values = block[counts]
-    return (values.min().item(), values.max().item()) if values.size else ()
+    values = block[counts]
+    return _extremes(values) if values.size else ()
+
+
+def _extremes(block: NDArray[Any]) -> tuple[int | float, int | float]:
+    """Those of the values that are not NaN, or NaN if it cannot tell without selecting them."""
+    if not math.isnan(low := block.min().item()):
+        return low, block.max().item()
+    low, high = np.fmin.reduce(block, None).item(), np.fmax.reduce(block, None).item()
+    # These forget all that came before a signalling NaN.
+    return (math.nan, math.nan) if (block < low).any() or (block > high).any() else (low, high)
 
 
 def _share(fraction: float, low: int | float, high: int | float) -> float:
     """`fraction * (high - low)`: never above its exact value, nor above what float64 makes it."""
-    exact = Fraction(fraction) * (Fraction(high) - Fraction(low))
-    bound = float(min(exact, _LARGEST))
-    if bound > exact:
+    # Fraction would say this more plainly, and add a fifth to the fixed cost of a call.
+    (a, b), (c, d), (e, f) = (number.as_integer_ratio() for number in (fraction, high, low))
+    numerator, denominator = a * (c * f - e * d), b * d * f
+    try:
+        bound = numerator / denominator
+    except OverflowError:
+        bound = sys.float_info.max
+    above, below = bound.as_integer_ratio()
+    if above * denominator > numerator * below:
         bound = math.nextafter(bound, 0)
     return min(bound, fraction * (high - low))

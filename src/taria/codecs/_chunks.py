@@ -76,7 +76,8 @@ def to_words(chunk: NDArray[Any]) -> NDArray[Any]:
         words = values.view(word).T
     else:
         words = chunk.view(word)
-    return np.require(words, native(word), ["C", "ALIGNED"]).reshape(shape)
+    words = np.ascontiguousarray(words, native(word))
+    return (words if words.flags.aligned else words.copy()).reshape(shape)
 
 
 def decode(codec: _field.FieldCodec, payload: bytes, shape: Shape, dtype: DType) -> NDArray[Any]:

@@ -35,6 +35,7 @@ def is_number(dtype: DType) -> bool:
     return dtype.kind in "iu" or is_float(dtype)
 
 
+@lru_cache(maxsize=64)
 def word_of(dtype: DType) -> DType:
     """The dtype that the chunk codec sees, in the array's byte order. A value is 1 or more."""
     if is_number(dtype) or dtype.kind == "b":

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ class Grid:
     fortran: bool = False
 
     @classmethod
+    @lru_cache(maxsize=64)
     def plan(cls, shape: Shape, aim: int, *, fortran: bool = False) -> "Grid":
         """Chunks of about `aim` values, and at most a quarter more."""
         if 0 in shape:
@@ -47,14 +49,18 @@ class Grid:
             values *= _ceil_div(size, parts[axis])
         return cls(shape, tuple(parts), fortran)
 
-    @property
+    @cached_property
     def count(self) -> int:
         return math.prod(self.parts)
 
-    @property
+    @cached_property
     def chunk_shape(self) -> Shape:
         """That of the largest chunk."""
         return tuple(_ceil_div(n, k or 1) for n, k in zip(self.shape, self.parts, strict=True))
+
+    @cached_property
+    def whole(self) -> Box:
+        return tuple(slice(0, size) for size in self.shape)
 
     def span(self, axis: int, part: int) -> slice:
         size, parts = self.shape[axis], self.parts[axis]
@@ -71,6 +77,8 @@ class Grid:
         return number
 
     def box(self, number: int) -> Box:
+        if self.count == 1:
+            return self.whole
         box = [slice(0)] * len(self.shape)
         for axis in self._fastest_first():
             number, part = divmod(number, self.parts[axis])
@@ -79,7 +87,9 @@ class Grid:
 
     def slabs(self, itemsize: int) -> Iterator[tuple[Box, range]]:
         """Runs of chunks that together form a box of at most `SLAB_BYTES`, in order."""
-        if not self.count:
+        if self.count == 1:
+            yield self.whole, range(1)
+        if self.count <= 1:
             return
         row = next((self.parts[axis] for axis in self._fastest_first() if self.parts[axis] > 1), 1)
         most = max(1, SLAB_BYTES // (math.prod(self.chunk_shape) * itemsize))

@@ -11,7 +11,7 @@ import numpy as np
 
 from taria.codecs import _dtypes
 from taria.codecs._grid import Grid, Shape
-from taria.codecs._wire import Cursor, json_object, string, varint
+from taria.codecs._wire import MOST_VARINT_BYTES, Cursor, json_object, string, varint
 from taria.errors import ArgumentError, StreamError
 
 MAGIC = b"\x89TRZ"
@@ -28,7 +28,7 @@ _MOST_AXES = 64
 _UNNAMED, _FORTRAN, _KEEP_ZEROS = 1, 2, 4
 _BOUND = struct.Struct("<d")
 _CRC = struct.Struct("<I")
-_MOST_PREAMBLE_BYTES = len(MAGIC) + 1 + 2 * 9
+_MOST_PREAMBLE_BYTES = len(MAGIC) + 1 + 2 * MOST_VARINT_BYTES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +52,10 @@ class Entry:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.grid.chunk_shape) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Coding chunks on several cores, in bounded memory."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,15 +11,22 @@ from taria.runtime._device import _thread_cap
 
 Result = TypeVar("Result")
 
-# A worker takes 60 MB in the codec, and up to 30 MB in its chunk and payload. All must fit 1 GB.
-MOST_WORKERS = 8
+# With the interpreter and the slabs that are being read or written, this stays under 1 GB.
+_WORKERS_BYTES = 680_000_000
+_CODEC_BYTES = 60_000_000
+_CHUNK_COPIES = (
+    5  # Its share of a slab, its words, its payload, and what the allocator holds on to.
+)
 _WAITING_JOBS = 4  # They keep the workers busy while the caller reads or writes a slab.
 
 
-def in_order(jobs: Iterable[Callable[[], Result]], count: int) -> Generator[Result, None, None]:
+def in_order(
+    jobs: Iterable[Callable[[], Result]], count: int, chunk_bytes: int
+) -> Generator[Result, None, None]:
     """The results of `count` jobs, which are drawn only a little ahead. Close it after use."""
-    workers = min(count, MOST_WORKERS, _cores()) if count > 1 else 1
-    if workers == 1:
+    affordable = _WORKERS_BYTES // (_CODEC_BYTES + _CHUNK_COPIES * chunk_bytes)
+    workers = min(count, affordable, _cores()) if count > 1 else 1
+    if workers <= 1:
         yield from (job() for job in jobs)
         return
     pool = ThreadPoolExecutor(workers, thread_name_prefix="taria-chunk")
@@ -36,4 +44,4 @@ def in_order(jobs: Iterable[Callable[[], Result]], count: int) -> Generator[Resu
 
 def _cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, _thread_cap() or MOST_WORKERS)
+    return min(allowed or 1, _thread_cap() or sys.maxsize)

@@ -3,10 +3,13 @@
 import json
 from typing import Any
 
+MOST_VARINT_BYTES = 9
 _MOST_DEPTH = 32
 
 
 def varint(number: int) -> bytes:
+    if number < 0x80:
+        return number.to_bytes()
     data = bytearray()
     while number >= 0x80:
         data.append(number & 0x7F | 0x80)
@@ -37,13 +40,14 @@ class Cursor:
         return self._data[start : self.position]
 
     def varint(self) -> int:
-        number = 0
-        for shift in range(0, 63, 7):
-            (byte,) = self.take(1)
+        number = shift = 0
+        for byte in self._data[self.position : self.position + MOST_VARINT_BYTES]:
+            self.position += 1
             number |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return number
-        raise ValueError("a number has more than 63 bits")
+            shift += 7
+        raise ValueError("a number runs past the end, or past 63 bits")
 
     def string(self) -> bytes:
         return self.take(self.varint())

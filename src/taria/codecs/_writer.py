@@ -65,6 +65,7 @@ def write_trz(
     """Write into an empty, seekable file. The largest error is 0 unless `measure` is set."""
     entries = _plan(sources, request)
     count = sum(entry.grid.count for entry in entries)
+    chunk_bytes = max((entry.chunk_bytes for entry in entries), default=0)
     # Integers beside floats are indexes, counts or labels, which an error would break.
     is_lossy = is_float if any(is_float(entry.dtype) for entry in entries) else is_number
 
@@ -91,7 +92,7 @@ def write_trz(
 
     size = file.write(pack(Header(entries, metadata or {}, bytes(count * INDEX_ROW.size))))
     index, largest_error = bytearray(), 0.0
-    with closing(jobs()) as queue, closing(in_order(queue, count)) as results:
+    with closing(jobs()) as queue, closing(in_order(queue, count, chunk_bytes)) as results:
         for coded in results:
             size += file.write(coded.payload)
             index += coded.index_row
