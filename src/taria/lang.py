@@ -12,6 +12,7 @@ from taria.dsl._lang._functions import (
     cast,
     ceil_div,
     count_ones,
+    dot_pairs,
     exp,
     floor,
     fma,
@@ -25,8 +26,15 @@ from taria.dsl._lang._functions import (
 )
 from taria.dsl._lang._kernel import KernelChoice
 from taria.dsl._lang._memory import Ref, Tile, scratch, shared
-from taria.dsl._lang._signature import In, Out
-from taria.dsl._lang._threads import barrier, shuffle_xor, subgroup_size, subgroup_sum, thread_id
+from taria.dsl._lang._signature import In, InOut, Out
+from taria.dsl._lang._threads import (
+    barrier,
+    on_gpu,
+    shuffle_xor,
+    subgroup_size,
+    subgroup_sum,
+    thread_id,
+)
 from taria.dsl._lang._types import (
     Type,
     boolean,
@@ -46,6 +54,7 @@ from taria.dsl._lang._values import Operand, Value, Variable, full, select, stac
 
 __all__ = [
     "In",
+    "InOut",
     "Kernel",
     "KernelChoice",
     "Operand",
@@ -62,6 +71,7 @@ __all__ = [
     "cast",
     "ceil_div",
     "count_ones",
+    "dot_pairs",
     "exp",
     "f32",
     "f64",
@@ -81,6 +91,7 @@ __all__ = [
     "loop_while",
     "maximum",
     "minimum",
+    "on_gpu",
     "programs",
     "scratch",
     "select",

@@ -15,10 +15,10 @@ from taria.dsl._rans._tables import Tables
 from taria.entropy import _streams
 from taria.entropy._distributions import GAUSSIAN, checked_scales
 from taria.errors import ArgumentError, StreamError
-from taria.pipeline._api import in_process_target
 from taria.pipeline._build import Build
 from taria.runtime import Module
 from taria.targets import Target
+from taria.targets._catalog import in_process_target
 
 
 class Coder:

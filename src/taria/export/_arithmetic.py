@@ -7,7 +7,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, llvm, math, vector
 
 from taria.dsl._lang._program import Instruction
-from taria.dsl._lang._types import Type, index
+from taria.dsl._lang._types import Type, i16, i32, index
 from taria.dsl._lang._values import COMPARISONS
 
 _ANY_TYPE = {
@@ -68,6 +68,8 @@ def compute(instruction: Instruction, operands: Sequence[ir.Value], *, on_gpu: b
             return arith.addf(arith.mulf(*operands[:2]), operands[2])
         case "fma":  # Unlike math.fma, this needs no libm on a CPU without the instruction.
             return llvm.intr_fmuladd(*operands)
+        case "dot_pairs":
+            return _dot_pairs(type.lanes, *operands)
         case "sum_lanes":
             reorder = {"fastmath": arith.FastMathFlags.reassoc} if type.is_float else {}
             return vector.reduction(result, vector.CombiningKind.ADD, *operands, **reorder)
@@ -77,6 +79,15 @@ def compute(instruction: Instruction, operands: Sequence[ir.Value], *, on_gpu: b
             return _compare(op, source, *operands)
     own = _FLOAT if source.is_float else _SIGNED if source.is_signed else _UNSIGNED
     return (own.get(op) or _ANY_TYPE[op])(*operands)
+
+
+def _dot_pairs(lanes: int, *operands: ir.Value) -> ir.Value:
+    """In the form that LLVM makes one instruction of, such as x86's pmaddwd."""
+    halves, products = mlir_type(i16 * (2 * lanes)), mlir_type(i32 * (2 * lanes))
+    product = arith.muli(*(arith.extsi(products, vector.bitcast(halves, x)) for x in operands))
+    return arith.addi(
+        *(vector.shuffle(product, product, list(range(first, 2 * lanes, 2))) for first in (0, 1))
+    )
 
 
 def _compare(op: str, type: Type, left: ir.Value, right: ir.Value) -> ir.Value:

@@ -17,17 +17,23 @@ _CACHE_LINE = 64
 
 
 def build_executable(
-    name: str, program: Program, tensors: Sequence[TensorType], tied: Sequence[int], target: Target
+    name: str,
+    program: Program,
+    tensors: Sequence[TensorType],
+    tied: Sequence[int],
+    numbers: int,
+    target: Target,
 ) -> None:
-    """Insert an executable that takes a buffer for each tensor, and each unknown size.
+    """Insert an executable that takes a buffer for each tensor, and some `numbers`: each unknown
+    size, then each launch value.
 
     IREE's order of arguments is the inputs and the outputs that are `tied` to an operand, the
-    sizes, then the other outputs.
+    numbers, then the other outputs.
     """
     limits = target.hardware if isinstance(target.hardware, GpuLimits) else None
     early = [*range(program.inputs), *(program.inputs + output for output in tied)]
     late = [position for position in range(len(tensors)) if position not in early]
-    sizes = [ir.IndexType.get()] * sum(not isinstance(s, int) for t in tensors for s in t.shape)
+    sizes = [ir.IndexType.get()] * numbers
     binding = ir.Type.parse("!stream.binding")
 
     executable = stream.ExecutableOp(name, sym_visibility="private")

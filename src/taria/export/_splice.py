@@ -1,7 +1,8 @@
 """Swapping the composites in portable StableHLO for dispatches of a target's kernels."""
 
+import inspect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,8 +38,9 @@ def splice_kernels(
 ) -> None:
     """Edit `module` in place. IREE inlines the body of any composite that is left."""
     numbers = itertools.count()
+    executables: dict[Hashable, str] = {}
     for function in list(module.body.operations):
-        launcher = _Launcher(target, block_size, numbers, function)
+        launcher = _Launcher(target, block_size, numbers, executables, function)
         for composite in [each for each in walk(function) if each.name == "stablehlo.composite"]:
             choice = kernels.get(composite.attributes["name"].value)
             if choice and HAS_OWN_BODY not in composite.attributes:
@@ -61,6 +63,7 @@ class _Launcher:
     target: Target
     block_size: int | None
     numbers: Iterator[int]
+    executables: dict[Hashable, str]
     function: ir.OpView
 
     def replace(self, composite: ir.Operation, choice: kl.KernelChoice) -> None:
@@ -73,7 +76,9 @@ class _Launcher:
             _Tensor(each.type, [next(sizes) for size in each.type.shape if size < 0])
             for each in composite.results
         ]
-        if zeroed := range(len(outputs)) if choice.zeroed is None else choice.zeroed:
+        outputs[: choice.updated] = inputs[len(inputs) - choice.updated :]
+        fresh = range(choice.updated, len(outputs))
+        if zeroed := fresh if choice.zeroed is None else choice.zeroed:
             cleared = self._zeros(inputs, [outputs[n] for n in zeroed])
             for n, value in zip(zeroed, cleared, strict=True):
                 outputs[n] = outputs[n]._replace(value=value)
@@ -98,16 +103,27 @@ class _Launcher:
         inputs: list[_Tensor],
         outputs: list[_Tensor],
     ) -> list[ir.Value]:
-        """Define a kernel and dispatch it. It works in place on the outputs that have a value."""
-        name = f"taria_{_in_ascii(choice.function.__name__)}_{next(self.numbers)}"
-        types = [_tensor_type(each.type) for each in inputs + outputs]
-        machine = _machine(choice, self.target, self.block_size)
-        program = choice.trace(types[: len(inputs)], types[len(inputs) :], constants, machine)
+        """Dispatch a kernel. It works in place on the outputs that have a value."""
+        types = [[_tensor_type(each.type) for each in side] for side in (inputs, outputs)]
+        inputs = inputs[: len(inputs) - choice.updated]
         tied = [n for n, each in enumerate(outputs) if each.value is not None]
-        with ir.InsertionPoint(self.function):
-            build_executable(name, program, types, tied, self.target)
-
         operands, sizes = inputs + [outputs[n] for n in tied], _all_sizes(inputs + outputs)
+        defaults = inspect.signature(choice.function).parameters
+        sizes += [
+            index_constant(constants.get(n, defaults[n].default)) for n in choice.launch_values
+        ]
+        fixed = {name: item for name, item in constants.items() if name not in choice.launch_values}
+
+        key = choice.function, repr((choice, fixed, types))
+        if not (name := self.executables.get(key)):
+            name = f"taria_{_in_ascii(choice.function.__name__)}_{next(self.numbers)}"
+            machine = _machine(choice, self.target, self.block_size)
+            program = choice.trace(types[0], types[1], fixed, machine)
+            tensors = [*types[0][: len(inputs)], *types[1]]
+            with ir.InsertionPoint(self.function):
+                build_executable(name, program, tensors, tied, len(sizes), self.target)
+            self.executables[key] = name
+
         ties = [len(inputs) + tied.index(n) if n in tied else -1 for n in range(len(outputs))]
         dispatch = flow.DispatchOp(
             [_plain_type(each.type) for each in outputs],

@@ -14,7 +14,8 @@ from taria.pipeline._build import Build
 from taria.pipeline._trace import Model, trace_model
 from taria.runtime import Module
 from taria.runtime._types import DTYPES
-from taria.targets import Target, get_target
+from taria.targets import Target
+from taria.targets._catalog import in_process_target
 
 
 def compile(
@@ -83,12 +84,3 @@ def half_dtype(dtype: Any) -> np.dtype[Any] | None:
     except TypeError:
         pass
     raise ModelError(f"a model can be converted to bf16 or f16, not to {dtype}")
-
-
-def in_process_target(target: str | PathLike | Target, arch: str | None) -> Target:
-    if isinstance(target, Target):
-        if arch not in (None, target.arch):
-            raise TargetError(f"this Target is {target.arch!r}, so arch cannot be {arch!r}")
-        return target
-    is_shipped_cpu = isinstance(target, str) and target.strip().lower() == "cpu"
-    return get_target(target, "host" if is_shipped_cpu and arch is None else arch)

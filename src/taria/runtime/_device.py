@@ -98,6 +98,10 @@ class Result:
 
     def read(self, count: int | None = None) -> NDArray[Any]:
         """Copy it into memory that NumPy owns: all of it, or its first `count` elements."""
+        return self.borrow(count).copy()
+
+    def borrow(self, count: int | None = None) -> NDArray[Any]:
+        """`read` without the copy. The array must not outlive the call that gave this result."""
         shape = self.view.shape if count is None else [count]
         if 0 in shape:
             return np.empty(shape, self.dtype)
@@ -105,7 +109,7 @@ class Result:
         if not (buffer.memory_type() & _MAPPABLE[0] and buffer.allowed_usage() & _MAPPABLE[1]):
             buffer = _stage(self.device, buffer)
         raw = buffer.map().asarray([self.view.byte_length], np.dtype(np.uint8))
-        return raw.view(self.dtype)[:count].reshape(shape).copy()
+        return raw.view(self.dtype)[:count].reshape(shape)
 
 
 def _stage(device: rt.HalDevice, buffer: rt.HalBuffer) -> rt.HalBuffer:

@@ -134,3 +134,12 @@ def _choose_arch(variants: Iterable[Target], arch: str | None) -> Target:
             hint=_choices_hint(wanted, archs),
         )
     return archs[wanted]
+
+
+def in_process_target(target: str | PathLike | Target, arch: str | None) -> Target:
+    if isinstance(target, Target):
+        if arch not in (None, target.arch):
+            raise TargetError(f"this Target is {target.arch!r}, so arch cannot be {arch!r}")
+        return target
+    is_shipped_cpu = isinstance(target, str) and target.strip().lower() == "cpu"
+    return get_target(target, "host" if is_shipped_cpu and arch is None else arch)

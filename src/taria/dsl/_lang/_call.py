@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 import jax
@@ -35,7 +36,9 @@ class Kernel(Op):
                 hint="annotate one, as in y: Out[f32, 'n'], or give the kernel a reference",
             )
         super().__init__(choice.function)
-        self._kernel = choice
+        self._kernel = replace(
+            choice, updated=self._tensors.updated, launch_values=self._tensors.launch_values
+        )
         self.__signature__ = self._tensors.for_callers()
         self.def_impl(self._run_eagerly)
 
@@ -61,8 +64,10 @@ class Kernel(Op):
         types = list(map(TensorType.of, inputs))
         outputs = self._output_types(types, constants)
         program = self._kernel.trace(types, outputs, constants, machine)
-        results = [np.zeros(type.shape, type.dtype) for type in outputs]
-        interpret(program, [*inputs, *results])
+        read, updated = inputs[: program.inputs], inputs[program.inputs :]
+        results = [array.copy() for array in updated]
+        results += [np.zeros(type.shape, type.dtype) for type in outputs[len(updated) :]]
+        interpret(program, [*read, *results])
         return _one_or_tuple(results)
 
     def decomposition(self, *arrays: Any, **constants: Any) -> list[Any]:
@@ -135,6 +140,7 @@ def kernel(
     block_size: int | None = None,
     reference: Callable[..., Any] | None = None,
     guarded: bool = True,
+    zeroed: bool = True,
 ) -> Callable[[Callable[..., None]], Kernel]: ...
 def kernel(
     function: Any = None,
@@ -143,6 +149,7 @@ def kernel(
     block_size: int | None = None,
     reference: Callable[..., Any] | None = None,
     guarded: bool = True,
+    zeroed: bool = True,
 ) -> Any:
     """Make a kernel of a function that describes what one thread does.
 
@@ -152,6 +159,7 @@ def kernel(
         block_size: The threads in a block, if the kernel relies on their number.
         reference: The same computation in `jax.numpy`: its portable form, and its gradient.
         guarded: Whether an access out of bounds is skipped. Without that, one is undefined.
+        zeroed: Whether each `Out` starts as zeros. Without that, what is not stored is undefined.
     """
     if block_size is not None and not (type(block_size) is int and block_size >= 1):
         raise KernelError(f"block_size must be a whole number from 1, not {block_size!r}")
@@ -159,7 +167,9 @@ def kernel(
     def make(function: Callable[..., None]) -> Kernel:
         if not inspect.isfunction(function):
             raise KernelError(f"kernel decorates a function, not {function!r}")
-        choice = KernelChoice(function, block_size=block_size, zeroed=None, guarded=guarded)
+        choice = KernelChoice(
+            function, block_size=block_size, zeroed=None if zeroed else (), guarded=guarded
+        )
         with running_user_code(definition_line(function)):
             return Kernel(choice, reference)
 

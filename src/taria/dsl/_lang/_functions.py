@@ -109,6 +109,16 @@ def count_ones(value: Value) -> Value:
     return _on_words("count_ones", value)
 
 
+def dot_pairs(left: Value, right: Operand) -> Value:
+    """Take each i32 as two signed halves, and add the product of the low ones to that of the high."""
+    a, b = promote(left, right)
+    if a.type.scalar != i32:
+        raise KernelError(f"dot_pairs takes i32, not {a.type}")
+    if machine().has_threads or a.type.lanes == 1:
+        return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+    return apply("dot_pairs", [a, b], a.type)
+
+
 def _over_lanes(op: str, combine: Callable[[Value, Value], Value], vector: Value) -> Value:
     if machine().has_threads or vector.type.lanes == 1:
         return reduce(combine, vector)

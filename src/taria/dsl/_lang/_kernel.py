@@ -8,7 +8,7 @@ from typing import Any
 from taria.dsl._lang._memory import argument
 from taria.dsl._lang._program import Machine, Program, emit, recording
 from taria.dsl._lang._types import index
-from taria.dsl._lang._values import Value
+from taria.dsl._lang._values import Value, full
 from taria.errors import KernelError
 from taria.runtime._types import TensorType
 from taria.trace._source import definition_line, running_user_code
@@ -26,6 +26,9 @@ class KernelChoice:
         block_size: The size that it was written for, if it cannot take any.
         zeroed: The outputs that start as zeros, by position. None means all.
         guarded: Whether accesses out of bounds are skipped, and no division can trap.
+        updated: How many of the op's last inputs become its first outputs, in place. The function
+            takes these once, as outputs.
+        launch_values: The constants that it gets at run time, so that one executable serves all.
     """
 
     function: Callable[..., object]
@@ -34,6 +37,8 @@ class KernelChoice:
     block_size: int | None = None
     zeroed: Sequence[int] | None = ()
     guarded: bool = False
+    updated: int = 0
+    launch_values: tuple[str, ...] = ()
 
     def trace(
         self,
@@ -42,7 +47,10 @@ class KernelChoice:
         constants: Mapping[str, Any],
         machine: Machine,
     ) -> Program:
-        """Specialise the kernel. Each size that is not an int becomes a run-time argument."""
+        """Specialise the kernel. Each size that is not an int becomes a run-time argument,
+        and after them so does each launch value that `constants` lacks.
+        """
+        inputs = inputs[: len(inputs) - self.updated]
         program = Program(len(inputs), machine)
         run_time_sizes = itertools.count()
 
@@ -56,7 +64,8 @@ class KernelChoice:
                 argument(n, type.dtype, list(map(size, type.shape)), writable=n >= len(inputs))
                 for n, type in enumerate([*inputs, *outputs])
             ]
-            if self.function(*refs, **{**constants, **self.parameters}) is not None:
+            late = {name: full(index, size(constants.get(name))) for name in self.launch_values}
+            if self.function(*refs, **{**constants, **late, **self.parameters}) is not None:
                 raise KernelError("a kernel returns nothing", hint="store into its outputs")
             if program.grid is None:
                 raise KernelError(f"{self.function.__name__} never calls programs() for its grid")

@@ -1,4 +1,4 @@
-"""`In` and `Out`: a kernel's annotations, which check its inputs and give its outputs' types."""
+"""`In`, `InOut` and `Out`: a kernel's annotations, which check its inputs and give its outputs' types."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +10,7 @@ import jax
 from taria._sizes import evaluate_size
 from taria.dsl._lang._memory import Ref
 from taria.dsl._lang._types import Type
+from taria.dsl._lang._values import Value
 from taria.dsl._tensor import Tensor
 from taria.errors import KernelError
 from taria.runtime import TensorType
@@ -18,27 +19,38 @@ from taria.runtime import TensorType
 @dataclass(frozen=True)
 class _Declared:
     type: TensorType
-    is_output: bool
+    role: int
 
 
-def _declare(key: Any, *, is_output: bool) -> _Declared:
+_READ, _UPDATED, _WRITTEN = range(3)
+_TOO_LARGE = 1 << 31
+
+
+def _declare(key: Any, role: int) -> _Declared:
     dtype, *sizes = key if isinstance(key, tuple) else (key,)
     dtype = dtype.dtype if isinstance(dtype, Type) else dtype
-    return _Declared(Tensor.__class_getitem__((dtype, *sizes)), is_output)
+    return _Declared(Tensor.__class_getitem__((dtype, *sizes)), role)
 
 
 class In(Ref):
     """An input's annotation: `In[f32, "rows", 64]`. A name stands for any size."""
 
     def __class_getitem__(cls, key: Any) -> Any:
-        return _declare(key, is_output=False)
+        return _declare(key, _READ)
+
+
+class InOut(Ref):
+    """An input that the kernel updates in place, and returns before its outputs."""
+
+    def __class_getitem__(cls, key: Any) -> Any:
+        return _declare(key, _UPDATED)
 
 
 class Out(Ref):
     """An output's annotation. A size may be an expression of the inputs' sizes and of constants."""
 
     def __class_getitem__(cls, key: Any) -> Any:
-        return _declare(key, is_output=True)
+        return _declare(key, _WRITTEN)
 
 
 class Signature:
@@ -53,15 +65,19 @@ class Signature:
             for p in parameters
             if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         }
-        roles = [bool(each and each.is_output) for each in self._tensors.values()]
+        roles = [each.role if each else _READ for each in self._tensors.values()]
         if roles != sorted(roles):
-            raise KernelError(f"{self._name} must take its inputs first, then each Out")
-        self.declared_outputs = sum(roles)
+            raise KernelError(f"{self._name} must take its inputs first, then each InOut, then Out")
+        self.updated = roles.count(_UPDATED)
+        self.declared_outputs = self.updated + roles.count(_WRITTEN)
+        self.launch_values = tuple(
+            p.name for p in self._constants.parameters.values() if p.annotation is Value
+        )
 
     def for_callers(self) -> inspect.Signature:
         """Without annotated outputs, only the reference knows where the inputs end."""
         kinds = inspect.Parameter
-        names = list(self._tensors)[: -self.declared_outputs]
+        names = list(self._tensors)[: len(self._tensors) - self.declared_outputs + self.updated]
         inputs = [inspect.Parameter(name, kinds.POSITIONAL_ONLY) for name in names]
         if not self.declared_outputs:
             inputs = [inspect.Parameter("inputs", kinds.VAR_POSITIONAL)]
@@ -76,13 +92,15 @@ class Signature:
         return call.kwargs
 
     def check_count(self, inputs: int, outputs: int) -> None:
-        if inputs + outputs != len(self._tensors):
-            wanted = len(self._tensors) - outputs
+        if inputs != (wanted := len(self._tensors) - outputs + self.updated):
             raise KernelError(f"{self._name} takes {wanted} input(s), but got {inputs}")
 
     def outputs(self, inputs: Sequence[TensorType], given: Mapping[str, Any]) -> list[TensorType]:
         """Check the inputs, and give the types of the declared outputs."""
         sizes = {name: n for name, n in self.constants(given).items() if isinstance(n, int)}
+        for name in self.launch_values:
+            if not abs(sizes.get(name, _TOO_LARGE)) < _TOO_LARGE:
+                raise KernelError(f"{self._name}: {name} must be a Python int of 32 bits")
         for (name, declared), actual in zip(self._tensors.items(), inputs, strict=False):
             if declared and not self._fits(actual, declared.type, sizes):
                 known = "".join(f"; {s} is {sizes[s]}" for s in declared.type.shape if s in sizes)
@@ -92,7 +110,7 @@ class Signature:
         return [
             TensorType(each.type.dtype, tuple(self._size(size, sizes) for size in each.type.shape))
             for each in self._tensors.values()
-            if each and each.is_output
+            if each and each.role != _READ
         ]
 
     def _fits(self, actual: TensorType, declared: TensorType, sizes: dict[str, Any]) -> bool:

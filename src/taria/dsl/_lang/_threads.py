@@ -12,6 +12,11 @@ def thread_id() -> tuple[Value, int]:
     return Value(emit("thread_id", type=index)), machine().block_size
 
 
+def on_gpu() -> bool:
+    """Whether threads run at once, with vectors as scalars. If not, wide vectors pay."""
+    return machine().has_threads
+
+
 def barrier() -> None:
     """Wait for the whole block, and see what it wrote to shared memory. All must reach it."""
     emit("barrier")

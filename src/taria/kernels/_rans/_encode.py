@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from taria import lang as kl
 from taria.dsl._rans import _format as fmt
-from taria.kernels._rans._lanes import clamp_lane_bits, clamp_unsigned, launch, log2, own_share
+from taria.kernels._rans._lanes import (
+    clamp_lane_bits,
+    clamp_unsigned,
+    divide_state,
+    launch,
+    log2,
+    own_share,
+)
 from taria.lang import Ref, Value, i16, i32, u16, u32
 
 
@@ -88,23 +95,13 @@ def rans_code(
             is_full = state.value >> fmt.PRECISION >= frequency
             push(state.value, is_real & is_full)
             kept = kl.select(is_full, state.value >> 16, state.value)
-            coded = kept + _divide(kept, frequency) * (fmt.TOTAL - frequency) + start
+            coded = kept + divide_state(kept, frequency) * (fmt.TOTAL - frequency) + start
             state.value = kl.select(is_real, coded, state.value)
 
         count = kl.select(worst_table.value < lows.size, end - cursor.value, -1)
         for lane, exists, *head in zip(share.lane, share.exists, state.value, count, strict=True):
             with kl.when(exists):
                 heads[lane, 0], heads[lane, 1] = kl.cast(i32, head[0]), head[1]
-
-
-def _divide(state: Value, frequency: Value) -> Value:
-    """No CPU divides integer vectors. The quotient is below 2^16, so a float's is within one."""
-    if state.type.lanes == 1:
-        return state // frequency
-    state, frequency, half = (kl.cast(i32, x) for x in (state, frequency, state >> 1))
-    guess = kl.cast(i32, kl.cast(kl.f32, half) * (2 / kl.cast(kl.f32, frequency)))
-    rest = state - guess * frequency
-    return kl.cast(u32, guess + kl.cast(i32, rest >= frequency) - kl.cast(i32, rest < 0))
 
 
 def rans_pack(

@@ -25,6 +25,16 @@ def clamp_unsigned(x: kl.Value, last: kl.Operand) -> kl.Value:
     return kl.cast(kl.i32, kl.minimum(kl.cast(kl.u32, x), kl.cast(kl.u32, last)))
 
 
+def divide_state(state: kl.Value, frequency: kl.Value) -> kl.Value:
+    """No CPU divides integer vectors. The quotient is below 2^17, so a float's is within one."""
+    if state.type.lanes == 1:
+        return state // frequency
+    state, frequency, half = (kl.cast(kl.i32, x) for x in (state, frequency, state >> 1))
+    guess = kl.cast(kl.i32, kl.cast(kl.f32, half) * (2 / kl.cast(kl.f32, frequency)))
+    rest = state - guess * frequency
+    return kl.cast(kl.u32, guess + kl.cast(kl.i32, rest >= frequency) - kl.cast(kl.i32, rest < 0))
+
+
 def launch(count: Any, per_program: int) -> tuple[kl.Value, kl.Value]:
     """This program's number, and how many there are: enough for the most lanes there can be."""
     total = kl.ceil_div(kl.minimum(fmt.most_lanes(count), 1 << fmt.MOST_LANE_BITS), per_program)

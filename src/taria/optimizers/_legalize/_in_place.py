@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jax import Array, lax
 
+from taria.lang import Kernel
 from taria.optimizers._legalize._indexing import SCATTERS
 from taria.trace import Graph, Node, Value, rewrite
 from taria.trace._graph import map_bodies
@@ -55,6 +56,8 @@ def _overwritten(node: Node) -> Sequence[int]:
         return range(first, first + node.attributes["num_carry"])
     if node.op in (lax.while_p, lax.sort_p):
         return range(len(node.inputs) - len(node.types), len(node.inputs))
+    if isinstance(node.op, Kernel):
+        return range(len(node.inputs) - node.op._kernel.updated, len(node.inputs))
     return [0] if node.op in (lax.dynamic_update_slice_p, *SCATTERS) else []
 
 

@@ -1,0 +1,3 @@
+"""The error-bounded codec of `taria compress`: prediction, quantization and entropy coding."""
+
+from taria.codecs.field_model import *  # noqa: F403

@@ -1,0 +1,43 @@
+"""The family of residual distributions: from a Gaussian to Student's t with two degrees of freedom."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from taria.codecs._field import _format as fmt
+from taria.codecs._field._tables import TOKEN_VALUES, TOTAL, to_frequencies
+
+
+def mass(low: Array, high: Array, shape: Array) -> Array:
+    """The chance of an interval at scale 1. `shape` runs from -4 to 4, and sets the tails' weight."""
+    low, high = jnp.where(low + high > 0, jnp.stack([-high, -low]), jnp.stack([low, high]))
+    heavy = jnp.clip(shape / 7 + 0.5, 0.001, 1) ** 2
+
+    def cumulative(z: Array) -> Array:
+        root = jnp.sqrt(z * z + 2)
+        tail = 1 / (root * (root + jnp.abs(z)))
+        gaussian = jax.nn.sigmoid(1.5976 * z + 0.070566 * jnp.clip(z, -20, 20) ** 3)
+        return (1 - heavy) * gaussian + heavy * jnp.where(z < 0, tail, 1 - tail)
+
+    return cumulative(high) - cumulative(low)
+
+
+def frequencies() -> np.ndarray[Any, Any]:
+    """The silent table, then one for each scale and shape."""
+    rows = [np.eye(fmt.TOKENS)[0] * TOTAL]
+    for number in range(fmt.SCALES):
+        octave = 1 << fmt.SCALE_BITS
+        scale = 2 ** ((number + 0.5) / octave + fmt.SMALLEST_OCTAVE)
+        raw_bits = max((number - fmt.PLAIN_SCALES) // octave + 1, 0)
+        # Rounding away raw bits leaves a token half a residual off centre.
+        centres = TOKEN_VALUES * 2.0**raw_bits - 0.5 * bool(raw_bits)
+        edges = [(centres + side * 2.0**raw_bits) / scale for side in (-0.5, 0.5)]
+        for shape in np.arange(fmt.SHAPES) - (fmt.SHAPES - 1) / 2:
+            tokens = np.asarray(mass(*edges, jnp.asarray(shape)), np.float64)
+            rare = tokens * TOTAL < 0.5
+            escape = max(1 - tokens[~rare].sum(), 0)
+            rows.append(to_frequencies(np.append(np.where(rare, 0, tokens), escape)))
+    return np.array(rows, np.uint16)

@@ -1,0 +1,140 @@
+"""Collecting what the networks see, from the real encoder, so that training has no copy of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import taria
+from taria import Tensor, i16, i32
+from taria import lang as kl
+from taria.codecs import field_model
+from taria.codecs._field import _format as fmt
+from taria.codecs._field._engine import Engine
+from taria.codecs._field._model._bits import Crew, lanes, put
+from taria.codecs._field._model._levels import encode_levels
+from taria.codecs._field._model._predict import Neighbours, each_preset, look, read_filter
+from taria.codecs._field._model._pyramid import Plan, own_runs, read_step
+from taria.codecs._field._model._weights import Weights
+
+_ROWS = 3 + max(preset.widths[0] + preset.gates for preset in fmt.PRESETS.values())
+_FEWEST_FROM_PASS = 24
+
+
+class Samples(NamedTuple):
+    features: Any  # In the module's fixed point.
+    terms: Any  # These and the residuals are in steps.
+    residuals: Any
+    levels: Any  # In octaves.
+    kinds: Any
+    weights: Any  # Its share of its example, over that example's size.
+
+
+@kl.kernel(guarded=False)
+def _new_table(symbols: kl.In[i32, "symbols"], table: kl.Out[i32, _ROWS, "symbols"]) -> None:
+    kl.programs(1)
+
+
+@kl.kernel(guarded=False)
+def _observe(
+    plan: Plan,
+    levels: kl.In[i32, "n"],
+    mask: kl.In[i16, "words"],
+    symbols: kl.In[i32, "symbols"],
+    pyramid: kl.In[i32, 2, "cells"],
+    table: kl.InOut[i32, _ROWS, "symbols"],
+    *,
+    step: kl.Value,
+) -> None:
+    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    for _, preset in each_preset(own):
+        for run in own_runs(crew, own):
+            starts = run.row.neighbours(plan, step, preset.pairs)
+            for cell in run.cells():
+                seen = look(
+                    Neighbours(pyramid, starts, cell), run.row, read_filter(symbols, step), preset
+                )
+                is_coded = kl.cast(i32, ~run.row.read_mask(mask, cell))
+                residual = run.row.read_levels(levels, cell) - seen.linear
+                for n, value in enumerate(
+                    (is_coded, residual, seen.level, *seen.features, *seen.terms)
+                ):
+                    position = n * symbols.size + run.symbol(cell)
+                    put(
+                        table.reshape(table.size),
+                        position,
+                        kl.full(kl.i32 * lanes(), value),
+                        run.room(cell),
+                    )
+
+
+def _encode_and_observe(
+    levels: Tensor[i32, "n"],
+    mask: Tensor[i16, "words"],
+    plan: Tensor[i32, fmt.STEPS, fmt.PLAN_WIDTH],
+    best: Tensor[i32, fmt.KINDS, "best"],
+    fast: Tensor[i32, fmt.KINDS, "fast"],
+    lasts: Tensor[i16, "tables", fmt.TOKENS],
+    entries: Tensor[i32, "tables", fmt.TOKENS],
+) -> Any:
+    tables = []
+
+    def observe(*arrays: Any, step: int) -> None:
+        tables.append(
+            _observe(*arrays, tables.pop() if tables else _new_table(arrays[3]), step=step)
+        )
+
+    return *encode_levels(
+        levels, mask, plan, Weights((best, fast), (lasts, entries)), observe
+    ), *tables
+
+
+@cache
+def _compiled(name: str) -> Any:
+    module = taria.compile(_encode_and_observe if name == "encode" else getattr(field_model, name))
+    return module[next(iter(module))]
+
+
+class Recorder(Engine):
+    """Encodes with the given weights, and keeps about `count` samples from each grid."""
+
+    def __init__(self, weights: Weights, count: int, rng: np.random.Generator) -> None:
+        self._weights, self._count, self._rng = weights, count, rng
+        self.samples: list[Samples] = []
+
+    @contextmanager
+    def call(self, function: str, *arrays: NDArray[Any]) -> Iterator[Any]:
+        extra = (*self._weights.networks, *self._weights.tables) if function == "encode" else ()
+        with _compiled(function)._results([*arrays, *extra]) as results:
+            if extra:
+                self._record(arrays[2], results.pop().borrow(), 16 * int(results[1].read()[0]))
+            yield results
+
+    def _record(self, plan: NDArray[Any], table: NDArray[Any], bits: int) -> None:
+        steps = [fmt.Step(*row[: fmt.Z_OFFSETS]) for row in plan.tolist()]
+        preset, unit = list(fmt.PRESETS.values())[steps[0].preset], 2.0 ** -steps[0].step_bits
+        total = np.count_nonzero(table[0])
+        for step in (step for step in steps if step.kind >= 0):
+            coded = step.origin + np.flatnonzero(table[0, step.origin :][: step.symbols])
+            count = min(
+                max(self._count * coded.size // max(total, 1), _FEWEST_FROM_PASS), coded.size
+            )
+            if not count:
+                continue
+            rows = table[:, self._rng.choice(coded, count, replace=False)]
+            features, terms = np.split(rows[3:].T, [preset.widths[0]], axis=1)
+            # Ratios are averaged geometrically, so a small stream counts as much as a large one.
+            weight = coded.size / count / (bits + total / 8 + 8000)
+            self.samples.append(
+                Samples(
+                    features.astype(np.int16),
+                    (terms[:, : preset.gates] * unit).astype(np.float32),
+                    (rows[1] * unit).astype(np.float32),
+                    (rows[2] / 2**fmt.LOG_BITS).astype(np.float32),
+                    np.full(count, step.kind, np.int8),
+                    np.full(count, weight, np.float32),
+                )
+            )

@@ -1,0 +1,166 @@
+"""Choosing how to code a chunk, and coding it. Whatever is chosen keeps the bound."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria.codecs._field import _lattice
+from taria.codecs._field._engine import Engine
+from taria.codecs._field._exceptions import write_exceptions
+from taria.codecs._field._layout import Mode, exponent_first
+from taria.codecs._field._levels import Grid
+from taria.codecs._field._lossless import as_words, is_float, write_exact, write_palette
+from taria.codecs._field._masks import Mask, write_mask
+from taria.codecs._field._planes import write_planes
+from taria.codecs._field._sample import Sample
+
+_BOUNDS = 1e-290, 1e290  # Within these, a lattice's unit and its inverse are ordinary floats.
+_FEWEST_BYTES = 96  # Below this, the coder's lanes alone would take more.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`bound` is absolute, and 0 for lossless. `fill_value` has the chunk's dtype."""
+
+    bound: float = 0.0
+    preset: str = "best"
+    fill_value: Any = None
+    keep_zeros: bool = False
+
+
+def encode(
+    engine: Engine, chunk: NDArray[Any], settings: Settings, *, measure: bool
+) -> tuple[bytes, float]:
+    """A 3-D chunk's bytes, and if asked its largest error."""
+    words = as_words(chunk)
+    if words.flat[0] == words.flat[-1] and words.min() == words.max():
+        return bytes([Mode.CONSTANT]) + words.flat[0].tobytes(), 0.0
+    if chunk.nbytes <= _FEWEST_BYTES:
+        return _as_planes(engine, chunk), 0.0
+    if chunk.dtype.kind == "b" and words.max() == 1:
+        return bytes([Mode.MASK]) + write_mask(engine, chunk), 0.0
+    bound = min(settings.bound, _BOUNDS[1])
+    if chunk.dtype.kind != "b" and bound >= (_BOUNDS[0] if is_float(chunk.dtype) else 1):
+        if result := _within(engine, chunk, bound, settings, measure=measure):
+            return result
+    return _exactly(
+        engine, chunk.view(np.uint8) if chunk.dtype.kind == "b" else chunk, settings
+    ), 0.0
+
+
+def _as_planes(engine: Engine, chunk: NDArray[Any]) -> bytes:
+    return bytes([Mode.PLANES]) + write_planes(engine, exponent_first(chunk).reshape(-1))
+
+
+def _exactly(engine: Engine, chunk: NDArray[Any], settings: Settings) -> bytes:
+    words, sample = as_words(chunk), Sample(chunk)
+    plateau = sample.plateau(0)
+    if plateau is None and not sample.is_smooth() and sample.values.size * 20 > sample.size * 19:
+        return _as_planes(engine, chunk)
+    skipped = _union(
+        ~np.isfinite(chunk) if is_float(chunk.dtype) else None,
+        None if plateau is None else words == as_words(plateau),
+    )
+    exceptions = write_exceptions(engine, words, skipped)
+    if skipped is not None and skipped.all():
+        return bytes([Mode.EXCEPTIONS]) + exceptions
+    grid, sample = Grid(chunk.shape, skipped), Sample(chunk, skipped)
+    if data := write_palette(engine, grid, chunk, sample, 0, settings.preset):
+        return bytes([Mode.PALETTE]) + exceptions + data
+    return bytes([Mode.EXACT]) + exceptions + write_exact(engine, grid, chunk, settings.preset)
+
+
+def _within(
+    engine: Engine, chunk: NDArray[Any], bound: float, settings: Settings, *, measure: bool
+) -> tuple[bytes, float] | None:
+    """None if the bound is too tight to gain anything."""
+    dtype, words, sample = chunk.dtype, as_words(chunk), Sample(chunk)
+    values = chunk.astype(np.float32) if is_float(dtype) and dtype.itemsize == 2 else chunk
+    fill = None if settings.fill_value is None else values.dtype.type(settings.fill_value)
+    plateau = sample.plateau(bound)
+    kept = {fill, 0 if settings.keep_zeros else None, plateau} - {None}
+    skipped = _union(*(values == values.dtype.type(value) for value in kept))
+    skipped, extremes = _set_outliers_aside(values, skipped, bound)
+    if extremes is None:
+        return None
+    if skipped is not None:
+        sample = Sample(chunk, skipped)
+    if is_float(dtype) and sample.values.size:
+        if np.log2(bound / _lattice.spacing(sample.values, dtype)).mean() < 0:
+            return None
+
+    grid, exceptions = Grid(chunk.shape, skipped), write_exceptions(engine, words, skipped)
+    if data := write_palette(engine, grid, chunk, sample, bound, settings.preset):
+        return bytes([Mode.PALETTE]) + exceptions + data, 0.0
+    largest = max(-extremes[0], extremes[1])
+    radius, is_safe = _lattice.choose_radius(bound, largest, sample.values, dtype)
+    # A value that came back as the fill value would read as missing.
+    may_collide = fill is not None and extremes[0] - bound <= float(fill) <= extremes[1] + bound
+    check = measure or may_collide or not is_safe
+    data, decoded = _lattice.write_lattice(
+        engine, grid, values, extremes, radius, settings.preset, dtype=dtype, decode=check
+    )
+    missed, error = None, 0.0
+    if decoded is not None:
+        errors = np.abs(
+            np.subtract(decoded.astype(values.dtype, copy=False), values, dtype=np.float64)
+        )
+        missed = ~(errors <= bound) | (may_collide and decoded == settings.fill_value)
+        missed &= True if skipped is None else ~skipped
+        error = float(
+            errors.max(where=~(missed if skipped is None else missed | skipped), initial=0)
+        )
+    return bytes([Mode.LATTICE]) + exceptions + data + write_exceptions(
+        engine, words, missed
+    ), error
+
+
+def _set_outliers_aside(
+    values: NDArray[Any], skipped: Mask | None, bound: float
+) -> tuple[Mask | None, tuple[float, float] | None]:
+    """Skip what no lattice reaches, and give the extremes of the rest; None if too little is left."""
+    reach = min(
+        _lattice.MOST_STEPS_FROM_ZERO * bound, math.inf if is_float(values.dtype) else 2.0**47
+    )
+    low, high = _extremes(values, skipped)
+    if not -reach <= low <= high <= reach:
+        beyond = ~(np.abs(values, dtype=np.float64) <= min(reach, _BOUNDS[1]))
+        skipped = _union(skipped, beyond)
+        if skipped is not None and skipped.all():
+            return skipped, None
+        low, high = _extremes(values, skipped)
+    # A few far values would force the rest onto the slower path of wide integers.
+    across = _lattice.MOST_STEPS_ACROSS * bound
+    if high - low > across:
+        middle = Sample(values, skipped).median()
+        far = ~(np.abs(np.subtract(values, middle, dtype=np.float64)) <= across / 128)
+        nearer = _union(skipped, far)
+        if (
+            nearer is not None
+            and np.count_nonzero(nearer) - _count(skipped) < (values.size - _count(skipped)) // 16
+        ):
+            return nearer, _extremes(values, nearer)
+    return skipped, (low, high)
+
+
+def _extremes(values: NDArray[Any], skipped: Mask | None) -> tuple[float, float]:
+    if skipped is not None:
+        values = np.where(skipped, values.flat[skipped.argmin()], values)
+    low, high = float(values.min()), float(values.max())
+    return (math.nan, math.nan) if skipped is not None and skipped.all() else (low, high)
+
+
+def _union(*masks: Mask | None) -> Mask | None:
+    """None stands for an empty mask."""
+    total = None
+    for mask in masks:
+        if mask is not None and mask.any():
+            total = mask if total is None else total | mask
+    return total
+
+
+def _count(mask: Mask | None) -> int:
+    return 0 if mask is None else int(np.count_nonzero(mask))

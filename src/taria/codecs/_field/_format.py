@@ -1,0 +1,128 @@
+"""What the host and the kernels agree on. docs/design/field-codec.md says what it all means."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+WEIGHTS = "field-1"
+MOST_VALUES = 1 << 21  # In a chunk.
+STEPS = 80  # The module runs this many, and a plan leaves those that it does not need idle.
+GROUP = 16  # Consecutive symbols go to this many lanes of the coder.
+MOST_LANES = 256
+# Mesa's software Vulkan driver stops a thread after 65,535 rounds of its loops.
+MOST_ROUNDS = 60_000
+
+# A table has a token for each of 0, -1, 1, ... -15, 15, then the escape.
+TOKENS = 32
+ESCAPE = TOKENS - 1
+PRECISION = 15
+# A context is a table's number, and above it the count of low bits that are sent raw.
+TABLE_BITS = 10
+SILENT = 0  # The context whose symbol is always 0, and free.
+SHAPES = 8
+SCALE_BITS = 3  # Eight scales to an octave.
+SMALLEST_OCTAVE = -4
+PLAIN_SCALES = 48  # From here on, each octave sends one more bit raw.
+SCALES = 64
+MOST_RAW_BITS = 15
+
+# Fixed-point formats, by their fractional bits.
+ACTIVITY_BITS = 8
+LOG_BITS = 7
+WEIGHT_BITS = 11
+
+PAIRS = 16  # The most pairs of neighbours that predict a point.
+# A pass's filter is a coefficient for each pair but the first, and then these.
+EXTRA_BITS, SCALE, SURPRISE = range(PAIRS - 1, PAIRS + 2)
+FILTER = PAIRS + 2
+
+# A step is a pass, whose kind says which weights it uses, or one of these.
+KINDS = 11
+IDLE, TOP, COPY_ROWS, MERGE_ROWS = range(-4, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """The size of a predictor. Each count of features is of the nearest pairs."""
+
+    pairs: int
+    activities: int
+    slopes: int
+    bends: int
+    signs: int
+    hidden: tuple[int, ...]
+    gates: int
+    sampling: int  # A filter is fitted to one point in so many.
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Of the network's layers, from its features to its outputs."""
+        features = 6 + self.activities + self.slopes + self.bends + self.signs
+        return features, *self.hidden, 2 + self.gates
+
+
+PRESETS = {
+    "best": Preset(
+        pairs=16, activities=8, slopes=6, bends=6, signs=2, hidden=(24, 16), gates=6, sampling=16
+    ),
+    "fast": Preset(
+        pairs=8, activities=0, slopes=2, bends=2, signs=0, hidden=(8,), gates=0, sampling=64
+    ),
+}
+
+
+class Step(NamedTuple):
+    """The numbers that open a row of a plan: ints on the host, and values in a kernel."""
+
+    kind: Any = IDLE
+    # The run of symbols that it codes.
+    origin: Any = 0
+    symbols: Any = 0
+    # Its points: every `z_step`th slice from `z_first`, likewise rows, and one parity of columns.
+    z_first: Any = 0
+    z_step: Any = 1
+    slices: Any = 0
+    y_first: Any = 0
+    y_step: Any = 1
+    rows: Any = 1
+    parity: Any = 0
+    width: Any = 1
+    # Its level's size, and how far apart its points are in the chunk.
+    nz: Any = 1
+    ny: Any = 1
+    nx: Any = 1
+    z_stride: Any = 1
+    y_stride: Any = 1
+    x_stride: Any = 1
+    halved: Any = 0  # A bit for each axis that the level interpolates, z lowest.
+    # Where the level is in the pyramid, and the cells in half a row. Then the coarser level's.
+    base: Any = 0
+    half: Any = 0
+    coarse_base: Any = 0
+    coarse_half: Any = 0
+    # Its filter.
+    pairs: Any = 1
+    filter_bits: Any = 0
+    samples: Any = 0
+    # The same in every row.
+    chunk_ny: Any = 1
+    chunk_nx: Any = 1
+    halo: Any = 0
+    preset: Any = 0
+    step_bits: Any = 0
+    is_masked: Any = 0
+    lanes: Any = GROUP
+    wants_levels: Any = 0
+
+
+# After them come the offsets of the neighbours along each axis, and the filter's contexts.
+Z_OFFSETS, Y_OFFSETS, X_OFFSETS, FILTER_CONTEXTS = (
+    len(Step._fields) + 2 * PAIRS * n for n in range(4)
+)
+PLAN_WIDTH = FILTER_CONTEXTS + FILTER
+
+# The sizes of the module's buffers, for a chunk of at most n values.
+LEVEL_ROOM = "(9*n//4 + 65536)"
+SYMBOL_ROOM = f"n + {STEPS * (FILTER + GROUP)}"
+WORD_ROOM = f"2*n + {MOST_LANES * 2 * STEPS}"
+BYTE_BLOCK = 1024  # The byte decoder's result is a whole number of these.
+MOST_STRIPS = 16  # Of a mask.

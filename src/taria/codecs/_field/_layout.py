@@ -1,0 +1,66 @@
+"""How a chunk is arranged for coding, and the ways in which it can be stored."""
+
+import enum
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria.codecs._field._lossless import as_words, is_float
+
+_SHORTEST_ROW = 32
+
+
+class Mode(enum.IntEnum):
+    """A chunk's first byte."""
+
+    RAW = 0
+    CONSTANT = 1
+    PLANES = 2
+    MASK = 3
+    # These go on with exceptions.
+    EXCEPTIONS = 4
+    EXACT = 5
+    PALETTE = 6
+    LATTICE = 7
+
+
+class Layout(NamedTuple):
+    """Three axes, with rows long enough for vectors."""
+
+    folded: tuple[int, ...]
+    row_axis: int
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> "Layout":
+        *leading, rows, columns = 1, 1, *(size for size in shape if size > 1)
+        folded = math.prod(leading), rows, columns
+        return cls(
+            folded, 2 if columns >= min(_SHORTEST_ROW, max(folded)) else folded.index(max(folded))
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (
+            *self.folded[: self.row_axis],
+            *self.folded[self.row_axis + 1 :],
+            self.folded[self.row_axis],
+        )
+
+    def arrange(self, chunk: NDArray[Any]) -> NDArray[Any]:
+        chunk = chunk.reshape(self.folded)
+        return chunk if self.row_axis == 2 else np.moveaxis(chunk, self.row_axis, 2).copy()
+
+    def restore(self, chunk: NDArray[Any]) -> NDArray[Any]:
+        return chunk if self.row_axis == 2 else np.moveaxis(chunk, 2, self.row_axis).copy()
+
+
+def exponent_first(chunk: NDArray[Any]) -> NDArray[Any]:
+    """A chunk's bits. A float's sign moves to the bottom, so its exponent fills the top byte."""
+    words = as_words(chunk)
+    return words << 1 | words >> 8 * chunk.itemsize - 1 if is_float(chunk.dtype) else words
+
+
+def sign_first(words: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return (words >> 1 | words << 8 * dtype.itemsize - 1 if is_float(dtype) else words).view(dtype)

@@ -1,0 +1,209 @@
+"""Coding a chunk of integers, coarse to fine: the kernels of a step, and the steps in order."""
+
+from collections.abc import Callable, Iterator
+
+from jax import Array
+
+from taria import lang as kl
+from taria.codecs._field import _format as fmt
+from taria.codecs._field._format import Step
+from taria.codecs._field._model import _stream
+from taria.codecs._field._model._bits import Crew, lanes, put, variable
+from taria.codecs._field._model._fit import fit
+from taria.codecs._field._model._predict import STEP, predict
+from taria.codecs._field._model._pyramid import (
+    ACTIVITIES,
+    VALUES,
+    Plan,
+    Run,
+    merge_halves,
+    own_runs,
+    read_step,
+    refine,
+)
+from taria.codecs._field._model._rans import Tables
+from taria.codecs._field._model._stream import Entries, Heads, Lasts
+from taria.codecs._field._model._weights import Weights
+from taria.lang import Ref, Value, i16, i32, u32
+
+_LANES_AT = Step._fields.index("lanes")
+_FIRST_ACTIVITY = 64 * STEP
+_MOST_RESIDUAL = 0xFFFF  # As far as an activity is concerned.
+
+
+def encode_levels(
+    levels: Array,
+    mask: Array,
+    plan: Array,
+    weights: Weights,
+    observe: Callable[..., None] = lambda *arrays, step: None,
+) -> tuple[Array, Array, Array]:
+    """A stream, its length, and if the plan wants them the levels that it decodes to."""
+    pyramid, contexts, symbols = begin(plan, mask)
+    for step in range(1, fmt.STEPS):
+        symbols = fit(plan, levels, mask, pyramid, symbols, step=step)
+        observe(plan, levels, mask, symbols, pyramid, step=step)
+        pyramid, contexts = predict(
+            plan, *weights.networks, mask, symbols, pyramid, contexts, step=step
+        )
+        pyramid, symbols = quantize(plan, levels, contexts, pyramid, symbols, step=step)
+    words, heads = write_symbols(plan, *weights.tables, levels, symbols, contexts)
+    return *_stream.pack(plan, words, heads, lanes_at=_LANES_AT), collect(plan, mask, pyramid)
+
+
+def decode_levels(stream: Array, mask: Array, plan: Array, weights: Weights) -> tuple[Array, Array]:
+    """The levels, and the stream's length."""
+    pyramid, contexts, symbols = begin(plan, mask)
+    heads = _stream.unpack(plan, stream, lanes_at=_LANES_AT)
+    heads, symbols = read_symbols(plan, *weights.tables, stream, contexts, heads, symbols, step=0)
+    for step in range(1, fmt.STEPS):
+        pyramid, contexts = predict(
+            plan, *weights.networks, mask, symbols, pyramid, contexts, step=step
+        )
+        heads, symbols = read_symbols(
+            plan, *weights.tables, stream, contexts, heads, symbols, step=step
+        )
+        pyramid = restore(plan, contexts, symbols, pyramid, step=step)
+    return collect(plan, mask, pyramid), _stream.check_end(plan, heads, lanes_at=_LANES_AT)
+
+
+def _for_mask(size: str) -> str:
+    """A size in terms of the mask's words, which is all that a decoder has to go by."""
+    return size.replace("n", "(16*words)")
+
+
+@kl.kernel(guarded=False, zeroed=False)
+def begin(
+    plan: Plan,
+    mask: kl.In[i16, "words"],
+    pyramid: kl.Out[i32, 2, _for_mask(f"2*{fmt.LEVEL_ROOM} + 528")],
+    contexts: kl.Out[i16, _for_mask(fmt.SYMBOL_ROOM)],
+    symbols: kl.Out[i32, _for_mask(fmt.SYMBOL_ROOM)],
+) -> None:
+    """Step 0 is the top of the pyramid, one point of level 0. Its symbols are all the filters."""
+    for step, _ in Crew(on_cpu=1, on_gpu=fmt.STEPS).share(fmt.STEPS):
+        own = read_step(plan, step)
+        for slot in kl.loop(0, fmt.FILTER):
+            position = step * fmt.FILTER + kl.cast(i32, slot)
+            contexts[position] = kl.cast(i16, plan[step, fmt.FILTER_CONTEXTS + slot])
+        for padding in kl.loop(own.symbols, own.symbols + fmt.GROUP - 1 & -fmt.GROUP):
+            contexts[own.origin + kl.cast(i32, padding)] = fmt.SILENT
+        with kl.when(own.kind == fmt.TOP):
+            for cell in kl.loop(own.base, own.base + 2 * own.half):
+                pyramid[VALUES, cell], pyramid[ACTIVITIES, cell] = 0, _FIRST_ACTIVITY
+
+
+def _settling(
+    plan: Ref, contexts: Ref, pyramid: Ref, step: Value
+) -> Iterator[tuple[Run, Value, Value, kl.Variable]]:
+    """Loop over a pass's predictions, with a variable for their residuals.
+
+    A step that is no pass refines the pyramid instead.
+    """
+    crew, own = Crew.for_points(contexts.size), read_step(plan, step)
+    for run in own_runs(crew, own):
+        with kl.when(own.kind < 0) as otherwise:
+            refine(run, pyramid)
+        with otherwise():
+            for cell in run.cells():
+                position = kl.cast(kl.index, run.row.start) + cell
+                mean, nearby = (pyramid.load(plane, position, lanes=lanes()) for plane in range(2))
+                is_coded = contexts.load(run.symbol(cell), lanes=lanes()) != fmt.SILENT
+                residual = variable(0)
+                yield run, cell, mean, residual
+                steps = kl.select(is_coded, residual.value, 0)
+                size = kl.cast(i32, kl.minimum(kl.cast(u32, abs(steps)), _MOST_RESIDUAL)) * STEP
+                # An activity's lowest bit says that its point was skipped.
+                activity = kl.select(is_coded, nearby + size >> 1 & -2, nearby | 1)
+                pyramid.store(VALUES, position, value=mean + (steps << own.step_bits))
+                pyramid.store(ACTIVITIES, position, value=activity)
+            run.fill_halos(pyramid)
+
+
+@kl.kernel(guarded=False)
+def quantize(
+    plan: Plan,
+    levels: kl.In[i32, "n"],
+    contexts: kl.In[i16, "symbols"],
+    pyramid: kl.InOut[i32, 2, "cells"],
+    symbols: kl.InOut[i32, "symbols"],
+    *,
+    step: Value,
+) -> None:
+    for run, cell, mean, residual in _settling(plan, contexts, pyramid, step):
+        bits = run.row.step.step_bits
+        residual.value = run.row.read_levels(levels, cell) - mean + (1 << bits >> 1) >> bits
+        put(symbols, run.symbol(cell), residual.value, run.room(cell))
+
+
+@kl.kernel(guarded=False)
+def restore(
+    plan: Plan,
+    contexts: kl.In[i16, "symbols"],
+    symbols: kl.In[i32, "symbols"],
+    pyramid: kl.InOut[i32, 2, "cells"],
+    *,
+    step: Value,
+) -> None:
+    for run, cell, _, residual in _settling(plan, contexts, pyramid, step):
+        residual.value = symbols.load(run.symbol(cell), lanes=lanes())
+
+
+@kl.kernel(guarded=False, zeroed=False)
+def write_symbols(
+    plan: Plan,
+    lasts: Lasts,
+    entries: Entries,
+    levels: kl.In[i32, "n"],
+    symbols: kl.In[i32, "symbols"],
+    contexts: kl.In[i16, "symbols"],
+    words: kl.Out[i16, fmt.WORD_ROOM],
+    heads: Heads,
+) -> None:
+    count = plan[0, _LANES_AT]
+    for lane, write in _stream.encoding(Tables(lasts, entries), words, heads, count):
+        for done in kl.loop(0, fmt.STEPS):
+            own = read_step(plan, fmt.STEPS - 1 - done)
+            for at in _stream.own_positions(lane, count, own.origin, own.symbols, backwards=True):
+                context = kl.cast(i32, contexts.load(at, lanes=lanes()))
+                with kl.when(kl.any_lane(context != fmt.SILENT)):
+                    symbol = symbols.load(at, lanes=lanes())
+                    write(kl.select(context != fmt.SILENT, symbol, 0), context)
+
+
+@kl.kernel(guarded=False)
+def read_symbols(
+    plan: Plan,
+    lasts: Lasts,
+    entries: Entries,
+    stream: kl.In[i16, "words"],
+    contexts: kl.In[i16, "symbols"],
+    heads: kl.InOut[i32, 3, fmt.MOST_LANES],
+    symbols: kl.InOut[i32, "symbols"],
+    *,
+    step: Value,
+) -> None:
+    own = read_step(plan, step)
+    count = kl.select(own.symbols > 0, own.lanes, 0)
+    for lane, read in _stream.decoding(Tables(lasts, entries), stream, heads, count):
+        for at in _stream.own_positions(lane, count, own.origin, own.symbols):
+            context, symbol = kl.cast(i32, contexts.load(at, lanes=lanes())), variable(0)
+            with kl.when(kl.any_lane(context != fmt.SILENT)):
+                symbol.value = read(context)
+            symbols.store(at, value=symbol.value)
+
+
+@kl.kernel(guarded=False, zeroed=False)
+def collect(
+    plan: Plan,
+    mask: kl.In[i16, "words"],
+    pyramid: kl.In[i32, 2, "cells"],
+    levels: kl.Out[i32, "16*words"],
+) -> None:
+    """The finest level in the chunk's order. The plan's last step, which is idle, describes it."""
+    crew, last = Crew.for_points(levels.size), read_step(plan, fmt.STEPS - 1)
+    whole_rows = last._replace(slices=last.nz * last.wants_levels, rows=last.ny, width=last.nx)
+    for run in own_runs(crew, whole_rows):
+        for column in run.cells():
+            merged = merge_halves(pyramid, VALUES, run.row.start, last.half, column)
+            put(levels, run.symbol(column), merged, run.room(column))

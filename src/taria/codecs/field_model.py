@@ -1,0 +1,60 @@
+"""The entry points of the module behind `taria compress`. Importing this imports JAX.
+
+The host turns values into integer levels and writes a plan; docs/design/field-codec.md has both.
+The kernels trust a plan and their settings, but not a stream. A stream's length is counted in
+16-bit words, and is -1 if it could not be written or read.
+"""
+
+from taria._weights import shipped_weights
+from taria.codecs._field import _format as fmt
+from taria.codecs._field._model import _bytes, _levels, _masks
+from taria.codecs._field._model._weights import pack
+from taria.dsl import Tensor, gpu, i8, i16, i32
+
+__all__ = ["decode", "decode_bytes", "decode_mask", "encode", "encode_bytes", "encode_mask"]
+
+_Plan = Tensor[i32, fmt.STEPS, fmt.PLAN_WIDTH]
+_Mask = Tensor[i16, "words"]
+_Settings = Tensor[i32, 4]
+_Lasts, _Entries = Tensor[i16, 1, fmt.TOKENS], Tensor[i32, 1, fmt.TOKENS]
+
+
+@gpu.kernel
+def encode(levels: Tensor[i32, "n"], mask: _Mask, plan: _Plan):
+    """A stream, its length, and the levels that it decodes to."""
+    return _levels.encode_levels(levels, mask, plan, pack(shipped_weights(fmt.WEIGHTS)))
+
+
+@gpu.kernel
+def decode(stream: Tensor[i16, "length"], mask: _Mask, plan: _Plan):
+    """The levels, and the stream's length."""
+    return _levels.decode_levels(stream, mask, plan, pack(shipped_weights(fmt.WEIGHTS)))
+
+
+@gpu.kernel
+def encode_mask(mask: _Mask, settings: _Settings):
+    """The strips' streams, and their ends."""
+    return _masks.write_mask(settings, mask)[:2]
+
+
+@gpu.kernel
+def decode_mask(stream: _Mask, ends: Tensor[i32, fmt.MOST_STRIPS], settings: _Settings):
+    return _masks.read_mask(settings, stream, ends)[0]
+
+
+@gpu.kernel
+def encode_bytes(data: Tensor[i8, "n"], settings: _Settings, lasts: _Lasts, entries: _Entries):
+    """A stream, and its length."""
+    return _bytes.encode_bytes(data, settings, lasts, entries)
+
+
+@gpu.kernel
+def decode_bytes(
+    stream: Tensor[i16, "length"],
+    blocks: Tensor[i8, "blocks"],
+    settings: _Settings,
+    lasts: _Lasts,
+    entries: _Entries,
+):
+    """The bytes, and the stream's length. Only the size of `blocks` matters."""
+    return _bytes.decode_bytes(stream, blocks, settings, lasts, entries)
