@@ -32,6 +32,11 @@ _SIGNED = _INTEGER | {
     "mod": lambda a, b: arith.subi(a, arith.muli(arith.floordivsi(a, b), b)),
     "shr": arith.shrsi,
 }
+_PMADDWD = {
+    4: "llvm.x86.sse2.pmadd.wd",
+    8: "llvm.x86.avx2.pmadd.wd",
+    16: "llvm.x86.avx512.pmaddw.d.512",
+}
 
 
 def mlir_type(type: Type) -> ir.Type:
@@ -69,7 +74,7 @@ def compute(instruction: Instruction, operands: Sequence[ir.Value], *, on_gpu: b
         case "fma":  # Unlike math.fma, this needs no libm on a CPU without the instruction.
             return llvm.intr_fmuladd(*operands)
         case "dot_pairs":
-            return _dot_pairs(type.lanes, *operands)
+            return _dot_pairs(type.lanes, instruction.attribute, *operands)
         case "sum_lanes":
             reorder = {"fastmath": arith.FastMathFlags.reassoc} if type.is_float else {}
             return vector.reduction(result, vector.CombiningKind.ADD, *operands, **reorder)
@@ -81,13 +86,16 @@ def compute(instruction: Instruction, operands: Sequence[ir.Value], *, on_gpu: b
     return (own.get(op) or _ANY_TYPE[op])(*operands)
 
 
-def _dot_pairs(lanes: int, *operands: ir.Value) -> ir.Value:
-    """In the form that LLVM makes one instruction of, such as x86's pmaddwd."""
-    halves, products = mlir_type(i16 * (2 * lanes)), mlir_type(i32 * (2 * lanes))
-    product = arith.muli(*(arith.extsi(products, vector.bitcast(halves, x)) for x in operands))
-    return arith.addi(
-        *(vector.shuffle(product, product, list(range(first, 2 * lanes, 2))) for first in (0, 1))
-    )
+def _dot_pairs(lanes: int, native: int, *operands: ir.Value) -> ir.Value:
+    """LLVM finds x86's pmaddwd only in the simplest loops, so name it, once for each register."""
+    halves = [vector.bitcast(mlir_type(i16 * (2 * lanes)), operand) for operand in operands]
+    total = operands[0]
+    for first in range(0, lanes, native):
+        own = list(range(2 * first, 2 * (first + native)))
+        parts = [vector.shuffle(each, each, own) for each in halves]
+        part = llvm.call_intrinsic(mlir_type(i32 * native), _PMADDWD[native], parts, [], [])
+        total = vector.insert_strided_slice(part, total, [first], [1])
+    return total
 
 
 def _compare(op: str, type: Type, left: ir.Value, right: ir.Value) -> ir.Value:

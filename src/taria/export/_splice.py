@@ -27,6 +27,7 @@ from taria.trace._composite import HAS_OWN_BODY, OPERAND_SIZES, RESULT_SIZES, SI
 from taria.trace._source import definition_line
 
 _DEFAULT_BLOCK_SIZE = 128
+_PAIR_LANES = {"x86-64": 4, "x86-64-v2": 4, "x86-64-v3": 8, "x86-64-v4": 16}
 _DTYPE_NAMES = {"i1": "bool", "complex<f32>": "c64", **{f"ui{n}": f"u{n}" for n in (8, 16, 32, 64)}}
 
 
@@ -150,7 +151,8 @@ def _in_ascii(name: str) -> str:
 def _machine(choice: kl.KernelChoice, target: Target, block_size: int | None) -> Machine:
     accesses: Any = "guarded" if choice.guarded else "trusted"
     if not isinstance(limits := target.hardware, GpuLimits):
-        return Machine(block_size=choice.block_size or 1, accesses=accesses)
+        pair_lanes = _PAIR_LANES.get(target.arch, 0)
+        return Machine(block_size=choice.block_size or 1, accesses=accesses, pair_lanes=pair_lanes)
     if choice.block_size and block_size not in (None, choice.block_size):
         raise TargetError(
             f"kernel {choice.function.__name__} has blocks of {choice.block_size} threads, "

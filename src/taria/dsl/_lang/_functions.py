@@ -110,13 +110,14 @@ def count_ones(value: Value) -> Value:
 
 
 def dot_pairs(left: Value, right: Operand) -> Value:
-    """Take each i32 as two signed halves, and add the product of the low ones to that of the high."""
+    """Take each i32 as two signed halves, and add the low halves' product to the high ones'."""
     a, b = promote(left, right)
     if a.type.scalar != i32:
         raise KernelError(f"dot_pairs takes i32, not {a.type}")
-    if machine().has_threads or a.type.lanes == 1:
+    native = machine().pair_lanes
+    if not native or a.type.lanes % native:
         return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
-    return apply("dot_pairs", [a, b], a.type)
+    return Value(emit("dot_pairs", whole(a), whole(b), type=a.type, attribute=native))
 
 
 def _over_lanes(op: str, combine: Callable[[Value, Value], Value], vector: Value) -> Value:

@@ -37,12 +37,14 @@ class Machine:
     Attributes:
         has_threads: If not, as on a CPU, a block's threads run in turn and vectors stay whole.
         accesses: Whether one out of bounds is assumed away, skipped, or an error.
+        pair_lanes: The lanes of its instruction for `dot_pairs`, or 0 if it has none.
     """
 
     block_size: int = 1
     subgroup_size: int = 1
     has_threads: bool = False
     accesses: Literal["trusted", "guarded", "checked"] = "trusted"
+    pair_lanes: int = 0
 
 
 @dataclass

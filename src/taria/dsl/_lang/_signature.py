@@ -1,4 +1,4 @@
-"""`In`, `InOut` and `Out`: a kernel's annotations, which check its inputs and give its outputs' types."""
+"""`In`, `InOut` and `Out`: annotations that check a kernel's inputs and type its outputs."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
