@@ -20,7 +20,7 @@ from taria.codecs._field._layout import Layout
 from taria.codecs._field._model._weights import pack
 
 # The share of the examples and of the steps, and the learning rate.
-ROUNDS = ((0.2, 1e-2), (1.0, 8e-3))
+ROUNDS = ((0.15, 1e-2), (1.0, 8e-3), (0.5, 1.5e-3))
 SAMPLES_PER_EXAMPLE = 2500
 
 

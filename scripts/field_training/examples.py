@@ -34,7 +34,7 @@ def draw(real: Sequence[Field], rng: Generator) -> tuple[Field, float]:
         return field, 0.0
     if rng.random() < 0.04:
         return np.nan_to_num(field / span * 2 ** rng.uniform(5, 14)).astype(np.int32), 0.0
-    return field, span * 10 ** rng.uniform(-4.6, -1.7)
+    return field, span * 10 ** rng.uniform(-4.5, -1.5)
 
 
 def _piece(field: Field, rng: Generator) -> Field:

@@ -16,6 +16,7 @@ from taria.codecs._field._model._predict import GATE_BITS, ONE
 
 Layers = list[dict[str, Array]]
 _BATCH = 256  # Of each kind.
+_LEAST_SCALE = 0.25
 _LARGEST_WEIGHT = 0x7FFF / 2**fmt.WEIGHT_BITS
 
 
@@ -62,7 +63,8 @@ def _bits(layers: Layers, batch: Samples) -> tuple[Array, Array]:
 
     fixed = jax.lax.stop_gradient
     hard = cost(jnp.round(fixed(residual)), scale, shape)
-    return hard, hard + cost(residual, fixed(jnp.hypot(scale, 0.1)), fixed(shape))
+    # A miss that rounds to zero is free here, but the next passes predict from it.
+    return hard, hard + cost(residual, fixed(jnp.hypot(scale, _LEAST_SCALE)), fixed(shape))
 
 
 def _softly_clipped(x: Array, low: float, high: float) -> Array:

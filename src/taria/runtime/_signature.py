@@ -104,19 +104,23 @@ def _check_tensor(
     value: Any, expected: TensorType, sizes: dict[str, int], label: str
 ) -> NDArray[Any]:
     array = _as_array(value, expected, label)
-    mismatch = f"{label} must be {expected}, but is {TensorType.of(array)}"
+
+    def mismatch(reason: str = "", hint: str | None = None) -> ArgumentError:
+        message = f"{label} must be {expected}, but is {TensorType.of(array)}{reason}"
+        return ArgumentError(message, hint=hint)
+
     if array.ndim != len(expected.shape):
-        raise ArgumentError(mismatch)
+        raise mismatch()
     for declared, size in zip(expected.shape, array.shape, strict=True):
         if isinstance(declared, int):
             if size != declared:
-                raise ArgumentError(mismatch)
+                raise mismatch()
         elif size == 0:
-            raise ArgumentError(f"{mismatch}, and {declared} must be at least 1")
+            raise mismatch(f", and {declared} must be at least 1")
         elif sizes.setdefault(declared, size) != size:
-            raise ArgumentError(f"{mismatch}, and {declared} is already {sizes[declared]}")
+            raise mismatch(f", and {declared} is already {sizes[declared]}")
     if array.dtype != expected.dtype:
-        raise ArgumentError(mismatch, hint=f"convert it with .astype({expected.dtype.name!r})")
+        raise mismatch(hint=f"convert it with .astype({expected.dtype.name!r})")
     return array
 
 

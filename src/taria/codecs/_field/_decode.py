@@ -27,6 +27,8 @@ def decode(
         return sign_first(read_planes(engine, cursor, grid.size, word), dtype).reshape(shape)
     if mode == Mode.MASK:
         return read_mask(engine, cursor, shape).astype(dtype, copy=False)
+    if dtype.kind == "b":
+        raise ValueError("booleans are not predicted")
 
     layers = read_exceptions(engine, cursor, shape, word)
     if layers:
@@ -38,7 +40,7 @@ def decode(
         layers += read_exceptions(engine, cursor, shape, word)
     else:
         read = read_exact if mode == Mode.EXACT else read_palette
-        chunk = read(engine, cursor, grid, word if dtype.kind == "b" else dtype).view(dtype)
+        chunk = read(engine, cursor, grid, dtype)
     for layer in layers:
         layer.restore(as_words(chunk))
     return chunk

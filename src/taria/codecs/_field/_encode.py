@@ -18,6 +18,7 @@ from taria.codecs._field._planes import write_planes
 from taria.codecs._field._sample import Sample
 
 _BOUNDS = 1e-290, 1e290  # Within these, a lattice's unit and its inverse are ordinary floats.
+_LARGEST_INTEGER = 2.0**47  # That float64 arithmetic brings back to within a hair.
 _FEWEST_BYTES = 96  # Below this, the coder's lanes alone would take more.
 
 
@@ -40,15 +41,15 @@ def encode(
         return bytes([Mode.CONSTANT]) + words.flat[0].tobytes(), 0.0
     if chunk.nbytes <= _FEWEST_BYTES:
         return _as_planes(engine, chunk), 0.0
-    if chunk.dtype.kind == "b" and words.max() == 1:
+    if chunk.dtype.kind == "b":  # A view can make its bytes anything.
+        if words.max() > 1:
+            return _as_planes(engine, chunk), 0.0
         return bytes([Mode.MASK]) + write_mask(engine, chunk), 0.0
     bound = min(settings.bound, _BOUNDS[1])
-    if chunk.dtype.kind != "b" and bound >= (_BOUNDS[0] if is_float(chunk.dtype) else 1):
-        if result := _within(engine, chunk, bound, settings, measure=measure):
-            return result
-    return _exactly(
-        engine, chunk.view(np.uint8) if chunk.dtype.kind == "b" else chunk, settings
-    ), 0.0
+    is_lossy = bound >= (_BOUNDS[0] if is_float(chunk.dtype) else 1)
+    if is_lossy and (result := _within(engine, chunk, bound, settings, measure=measure)):
+        return result
+    return _exactly(engine, chunk, settings), 0.0
 
 
 def _as_planes(engine: Engine, chunk: NDArray[Any]) -> bytes:
@@ -88,14 +89,15 @@ def _within(
         return None
     if skipped is not None:
         sample = Sample(chunk, skipped)
-    if is_float(dtype) and sample.values.size:
-        if np.log2(bound / _lattice.spacing(sample.values, dtype)).mean() < 0:
-            return None
+    gaps = _lattice.spacing(sample.values, dtype) if is_float(dtype) else np.empty(0)
+    if gaps.size and np.log2(bound / gaps).mean() < 0:
+        return None
 
     grid, exceptions = Grid(chunk.shape, skipped), write_exceptions(engine, words, skipped)
     if data := write_palette(engine, grid, chunk, sample, bound, settings.preset):
         return bytes([Mode.PALETTE]) + exceptions + data, 0.0
     largest = max(-extremes[0], extremes[1])
+    bound = min(bound, 2 * largest or bound)  # More would gain nothing, and look absurd.
     radius, is_safe = _lattice.choose_radius(bound, largest, sample.values, dtype)
     # A value that came back as the fill value would read as missing.
     may_collide = fill is not None and extremes[0] - bound <= float(fill) <= extremes[1] + bound
@@ -105,52 +107,48 @@ def _within(
     )
     missed, error = None, 0.0
     if decoded is not None:
-        errors = np.abs(
-            np.subtract(decoded.astype(values.dtype, copy=False), values, dtype=np.float64)
-        )
-        missed = ~(errors <= bound) | (may_collide and decoded == settings.fill_value)
-        missed &= True if skipped is None else ~skipped
-        error = float(
-            errors.max(where=~(missed if skipped is None else missed | skipped), initial=0)
-        )
-    return bytes([Mode.LATTICE]) + exceptions + data + write_exceptions(
-        engine, words, missed
-    ), error
+        decoded = decoded.astype(values.dtype, copy=False)
+        errors = np.abs(np.subtract(decoded, values, dtype=np.float64))
+        missed = ~(errors <= bound) | (may_collide and decoded == fill)
+        exact = missed if skipped is None else missed | skipped
+        missed = missed if skipped is None else missed & ~skipped
+        np.putmask(errors, exact, 0)
+        error = float(errors.max())
+    patches = write_exceptions(engine, words, missed)
+    return bytes([Mode.LATTICE]) + exceptions + data + patches, error
 
 
 def _set_outliers_aside(
     values: NDArray[Any], skipped: Mask | None, bound: float
 ) -> tuple[Mask | None, tuple[float, float] | None]:
-    """Skip what no lattice reaches, and give the extremes of the rest; None if too little is left."""
-    reach = min(
-        _lattice.MOST_STEPS_FROM_ZERO * bound, math.inf if is_float(values.dtype) else 2.0**47
-    )
-    low, high = _extremes(values, skipped)
-    if not -reach <= low <= high <= reach:
-        beyond = ~(np.abs(values, dtype=np.float64) <= min(reach, _BOUNDS[1]))
-        skipped = _union(skipped, beyond)
-        if skipped is not None and skipped.all():
-            return skipped, None
-        low, high = _extremes(values, skipped)
+    """Skip what no lattice reaches, and give the extremes of the rest, if there is any."""
+    reach = min(_lattice.MOST_STEPS_FROM_ZERO * bound, _BOUNDS[1])
+    reach = reach if is_float(values.dtype) else min(reach, _LARGEST_INTEGER)
+    extremes = _extremes(values, skipped)
+    if extremes and math.isnan(extremes[0]):
+        skipped = _union(skipped, np.isnan(values))
+        extremes = _extremes(values, skipped)
+    if extremes and not -reach <= extremes[0] <= extremes[1] <= reach:
+        skipped = _union(skipped, np.abs(values, dtype=np.float64) > reach)
+        extremes = _extremes(values, skipped)
     # A few far values would force the rest onto the slower path of wide integers.
     across = _lattice.MOST_STEPS_ACROSS * bound
-    if high - low > across:
-        middle = Sample(values, skipped).median()
-        far = ~(np.abs(np.subtract(values, middle, dtype=np.float64)) <= across / 128)
-        nearer = _union(skipped, far)
-        if (
-            nearer is not None
-            and np.count_nonzero(nearer) - _count(skipped) < (values.size - _count(skipped)) // 16
-        ):
+    if extremes and extremes[1] - extremes[0] > across:
+        distances = np.abs(np.subtract(values, Sample(values, skipped).median(), dtype=np.float64))
+        nearer = _union(skipped, distances > across / 128)
+        if (_count(nearer) - _count(skipped)) * 16 < values.size - _count(skipped):
             return nearer, _extremes(values, nearer)
-    return skipped, (low, high)
+    return skipped, extremes
 
 
-def _extremes(values: NDArray[Any], skipped: Mask | None) -> tuple[float, float]:
+def _extremes(values: NDArray[Any], skipped: Mask | None) -> tuple[float, float] | None:
     if skipped is not None:
-        values = np.where(skipped, values.flat[skipped.argmin()], values)
-    low, high = float(values.min()), float(values.max())
-    return (math.nan, math.nan) if skipped is not None and skipped.all() else (low, high)
+        if skipped.flat[first := skipped.argmin()]:
+            return None
+        values = values.copy()
+        values[skipped] = values.flat[first]
+    low = float(values.min())
+    return low, low if math.isnan(low) else float(values.max())
 
 
 def _union(*masks: Mask | None) -> Mask | None:

@@ -19,10 +19,7 @@ class Layer(NamedTuple):
     words: NDArray[Any]  # One for each point of the mask, or one for all.
 
     def restore(self, words: NDArray[Any]) -> None:
-        if self.words.size == 1:
-            np.putmask(words, self.mask, self.words)
-        else:
-            words[self.mask] = self.words
+        words[self.mask] = self.words if self.words.size > 1 else self.words[0]
 
 
 def write_exceptions(engine: Engine, words: NDArray[Any], mask: Mask | None) -> bytes:
@@ -51,7 +48,7 @@ def read_exceptions(
     layers = []
     for _ in range(count):
         varies, mask = cursor.take(1)[0], read_mask(engine, cursor, shape)
-        if not (points := np.count_nonzero(mask)):
+        if not (points := int(np.count_nonzero(mask))):
             raise ValueError("a layer of exceptions is empty")
         if varies:
             layers.append(Layer(mask, read_planes(engine, cursor, points, word)))

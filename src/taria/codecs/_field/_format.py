@@ -42,13 +42,10 @@ IDLE, TOP, COPY_ROWS, MERGE_ROWS = range(-4, 0)
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """The size of a predictor. Each count of features is of the nearest pairs."""
+    """The size of a predictor."""
 
     pairs: int
-    activities: int
-    slopes: int
-    bends: int
-    signs: int
+    detail: int  # The nearest pairs that have features of their own. With 0 they share two.
     hidden: tuple[int, ...]
     gates: int
     sampling: int  # A filter is fitted to one point in so many.
@@ -56,17 +53,12 @@ class Preset:
     @property
     def widths(self) -> tuple[int, ...]:
         """Of the network's layers, from its features to its outputs."""
-        features = 6 + self.activities + self.slopes + self.bends + self.signs
-        return features, *self.hidden, 2 + self.gates
+        return 8 + 3 * self.detail if self.detail else 6, *self.hidden, 2 + self.gates
 
 
 PRESETS = {
-    "best": Preset(
-        pairs=16, activities=8, slopes=6, bends=6, signs=2, hidden=(24, 16), gates=6, sampling=16
-    ),
-    "fast": Preset(
-        pairs=8, activities=0, slopes=2, bends=2, signs=0, hidden=(8,), gates=0, sampling=64
-    ),
+    "best": Preset(pairs=16, detail=8, hidden=(32, 16), gates=10, sampling=16),
+    "fast": Preset(pairs=8, detail=0, hidden=(4,), gates=0, sampling=128),
 }
 
 

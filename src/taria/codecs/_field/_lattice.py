@@ -1,13 +1,13 @@
 """Between values and the integers that the module codes: the one place with floating point.
 
-Decoding is an exact sum, one multiplication and one rounding to the dtype, so it gives the same bits
-on every machine.
+Decoding is an exact sum, one multiplication and one rounding to the dtype, so it gives the same
+bits on every machine.
 """
 
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
@@ -30,50 +30,50 @@ from taria.codecs._wire import Cursor
 MOST_STEPS_FROM_ZERO = 2.0**40
 MOST_STEPS_ACROSS = 2.0 ** (LEVEL_BITS - 1)
 _ROOMY_BITS = 23  # A filter's sum has room for differences of about this length.
-_BLOCK = 1 << 15  # Values, so that float64 intermediates stay in the cache.
+_BLOCK = 1 << 15  # Values, so that intermediates stay in the cache.
+_SINGLE_REACH = 2.0**15  # In radii. Up to here, float32's rounding takes 1/256 of the bound.
 _PATCH_BITS = 24
-_WIDE, _CLIPPED = 1, 2  # Flags.
+_WIDE, _CLIPPED, _SINGLE = 1, 2, 4  # Flags.
 
 
 @dataclass(frozen=True)
 class Lattice:
-    """Level n stands for (n + base) · unit, less half a unit if a step has several."""
+    """Level n stands for (n + base) · unit."""
 
     unit: float
     base: int
     step_bits: int
-    is_clipped: bool
+    flags: int
 
     def to_levels(self, chunk: NDArray[Any], levels: NDArray[Any]) -> None:
-        for part, scaled in _blocks(chunk.size):
-            np.multiply(chunk.reshape(-1)[part], 1 / self.unit, scaled, dtype=np.float64)
-            # After this sum, the float's bits count whole numbers.
-            scaled += _ROUNDER - self.base
-            np.subtract(scaled.view(np.int64), _ROUNDER_BITS, levels[part], casting="unsafe")
+        # The module rounds halves up, which centres a step of several units on levels that floor.
+        to_whole = np.floor if self.step_bits else np.rint
+        for part, scaled in self._blocks(chunk.size):
+            np.multiply(chunk.reshape(-1)[part], 1 / self.unit, scaled, dtype=scaled.dtype)
+            np.subtract(to_whole(scaled, scaled), self.base, levels[part], casting="unsafe")
 
     def to_values(self, levels: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         values = np.empty(levels.size, dtype)
-        for part, scaled in _blocks(levels.size):
-            np.add(levels[part], self.base - 0.5 * bool(self.step_bits), scaled)
+        for part, scaled in self._blocks(levels.size):
+            scaled[:] = levels[part]
+            scaled += self.base
+            if dtype == scaled.dtype and not self.flags & _CLIPPED:
+                np.multiply(scaled, self.unit, values[part])
+                continue
             scaled *= self.unit
             if not is_float(dtype):
                 np.rint(scaled, scaled)
-            if self.is_clipped:
+            if self.flags & _CLIPPED:
                 scaled.clip(*_limits(dtype), scaled)
             # Libraries differ on whether they round to bfloat16 in one step or two.
             values[part] = scaled.astype(np.float32) if dtype.kind == "V" else scaled
         return values
 
-
-_ROUNDER = 1.5 * 2.0**52
-_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
-
-
-def _blocks(size: int) -> Iterator[tuple[slice, NDArray[np.float64]]]:
-    buffer = np.empty(min(size, _BLOCK))
-    for start in range(0, size, _BLOCK):
-        stop = min(start + _BLOCK, size)
-        yield slice(start, stop), buffer[: stop - start]
+    def _blocks(self, size: int) -> Iterator[tuple[slice, NDArray[Any]]]:
+        buffer = np.empty(min(size, _BLOCK), np.float32 if self.flags & _SINGLE else np.float64)
+        for start in range(0, size, _BLOCK):
+            stop = min(start + _BLOCK, size)
+            yield slice(start, stop), buffer[: stop - start]
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
@@ -106,9 +106,8 @@ def choose_radius(
     def cost(radius: float) -> float:
         return _PATCH_BITS * np.maximum(1 - tolerated / radius, 0).mean() - math.log2(radius)
 
-    return min(
-        (bound * (1 - 2.0**-n) for n in range(1, 7)), key=cost
-    ) if gaps.size else bound, False
+    radii = [bound * (1 - 2.0**-n) for n in range(1, 7)]
+    return min(radii, key=cost) if gaps.size else bound, False
 
 
 def write_lattice(
@@ -123,11 +122,10 @@ def write_lattice(
     decode: bool,
 ) -> tuple[bytes, NDArray[Any] | None]:
     """The bytes, and on request the values that they decode to."""
-    lattice, is_wide = fit_lattice(float(grid.first(chunk)), extremes, radius, dtype)
-    header = bytes([_WIDE * is_wide | _CLIPPED * lattice.is_clipped])
-    header += struct.pack(">d", lattice.unit)[:4] + write_signed(lattice.base)
+    lattice = _fit_lattice(float(grid.first(chunk)), extremes, radius, dtype)
+    header = struct.pack(">Bd", lattice.flags, lattice.unit)[:5] + write_signed(lattice.base)
     decoded: NDArray[Any] | None
-    if is_wide:
+    if lattice.flags & _WIDE:
         lattice.to_levels(chunk, decoded := np.empty(grid.size, np.int64))
         data = write_integers(engine, grid, decoded.reshape(grid.shape), preset)
     else:
@@ -138,28 +136,31 @@ def write_lattice(
     return header + data, lattice.to_values(decoded, dtype).reshape(grid.shape)
 
 
-def fit_lattice(
+def _fit_lattice(
     first: float, extremes: tuple[float, float], radius: float, dtype: np.dtype[Any]
-) -> tuple[Lattice, bool]:
-    """A lattice on which `first` has level 0, and whether its levels need over 32 bits."""
+) -> Lattice:
+    """One on which `first` has level 0."""
     (low, high), (least, most) = extremes, _limits(dtype)
-    steps = (high - low) / (2 * radius)
+    steps, largest = (high - low) / (2 * radius), max(-low, high)
     step_bits = min(max(_ROOMY_BITS - math.frexp(steps)[1], 0), MOST_STEP_BITS)
-    # Rounding errors grow with the distance from zero. The second term covers the unit's own.
-    safe = radius * (1 - 2.0**-20) - max(-low, high) * 2.0**-50
+    is_single = dtype == np.float32 and largest <= _SINGLE_REACH * radius and 1e-25 < radius < 1e25
+    # The first term covers the unit's own rounding. The others grow with the distance from zero.
+    safe = radius * (1 - 2.0**-20) - largest * (1.01 * 2.0**-23 if is_single else 2.0**-50)
     unit = _parse_unit(struct.pack(">d", math.ldexp(2 * safe, -step_bits))[:4])
     is_clipped = not least < low - radius <= high + radius < most
-    lattice = Lattice(unit, round(first * (1 / unit)), step_bits, is_clipped)
-    return lattice, steps > MOST_STEPS_ACROSS
+    flags = _WIDE * (steps > MOST_STEPS_ACROSS) | _CLIPPED * is_clipped | _SINGLE * is_single
+    origin = Lattice(unit, 0, step_bits, flags)
+    origin.to_levels(np.array([first]), base := np.empty(1, np.int64))
+    return replace(origin, base=int(base[0]))
 
 
 def read_lattice(engine: Engine, cursor: Cursor, grid: Grid, dtype: np.dtype[Any]) -> NDArray[Any]:
     flags, unit, base = cursor.take(1)[0], _parse_unit(cursor.take(4)), read_signed(cursor)
-    if dtype.kind == "b":
-        raise ValueError("booleans have no lattice")
+    if flags & ~(_WIDE | _CLIPPED | _SINGLE * (dtype == np.float32)):
+        raise ValueError(f"the lattice does not suit {dtype}")
 
     def to_values(levels: NDArray[Any], step_bits: int) -> NDArray[Any]:
-        lattice = Lattice(unit, base, step_bits, bool(flags & _CLIPPED))
+        lattice = Lattice(unit, base, step_bits, flags)
         return lattice.to_values(levels.reshape(-1), dtype).reshape(grid.shape)
 
     if flags & _WIDE:

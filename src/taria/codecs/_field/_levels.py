@@ -41,7 +41,7 @@ class Grid:
         return math.prod(self.shape)
 
     def new_levels(self) -> NDArray[np.int32]:
-        """Room for `write_levels`' input. Fill its first `size` elements; the first must be 0."""
+        """Room for `write_levels`' input. Fill its first `size` elements."""
         return np.empty(rounded(self.size + _OVERRUN), np.int32)
 
     def first(self, values: NDArray[Any]) -> Any:

@@ -1,5 +1,7 @@
 """A yes or no for each point of a chunk."""
 
+from itertools import accumulate
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,7 @@ from taria.codecs._field._engine import Engine
 from taria.codecs._wire import Cursor, varint
 
 Mask = NDArray[np.bool_]
+_MOST_LISTED = 48  # So few points are cheaper to name one by one.
 _AS_IT_IS = 0  # In place of a strip's length.
 
 
@@ -25,8 +28,11 @@ def pack_rows(mask: Mask) -> NDArray[np.int16]:
 
 
 def write_mask(engine: Engine, mask: Mask) -> bytes:
+    if 0 < (count := np.count_nonzero(mask)) <= _MOST_LISTED:
+        gaps = np.diff(np.flatnonzero(mask), prepend=0)
+        return bytes([count]) + b"".join(map(varint, gaps.tolist()))
     words, (settings, strips) = pack_rows(mask), _layout(mask.shape)
-    parts = []
+    parts = [b"\0"]
     with engine.call("encode_mask", padded(words), settings) as (stream, ends):
         coded = stream.borrow()
         for strip, end in zip(strips, ends.read().tolist(), strict=False):
@@ -38,6 +44,12 @@ def write_mask(engine: Engine, mask: Mask) -> bytes:
 
 
 def read_mask(engine: Engine, cursor: Cursor, shape: tuple[int, ...]) -> Mask:
+    if count := cursor.take(1)[0]:
+        mask, points = np.zeros(shape, bool), list(accumulate(cursor.varint() for _ in range(count)))
+        if points[-1] >= mask.size:
+            raise ValueError("a mask's point is outside the chunk")
+        mask.flat[points] = True
+        return mask
     settings, strips = _layout(shape)
     stream, ends = np.zeros(rounded(words_in(shape)), np.int16), np.zeros(fmt.MOST_STRIPS, np.int32)
     uncoded = []

@@ -14,6 +14,7 @@ from taria.codecs._field._schedule import Level, Shape
 
 _OCTAVES = 6  # Of spacing, that are measured. Coarser levels have too few points to matter.
 _CUBIC = np.float32([1, -9, 16, -9, 1]) / 16
+_FEWEST_POINTS = 512  # A smaller level halves every axis.
 _MARGIN = 0.2  # Bits by which an axis must win to be halved early.
 
 
@@ -40,11 +41,8 @@ def survey(levels: NDArray[np.int32], skipped: NDArray[np.bool_] | None, step_bi
         while level.halved < rank:
             again = min(cost(axis, ahead=1) for axis in order[-level.halved :])
             affordable = level.steps(shape) + _fewest_steps(level.coarsen(shape)) <= spare
-            if (
-                affordable
-                and math.prod(shape) > 512
-                and cost(order[-level.halved - 1]) > again - _MARGIN
-            ):
+            is_rougher = cost(order[-level.halved - 1]) > again - _MARGIN
+            if is_rougher and affordable and math.prod(shape) > _FEWEST_POINTS:
                 break
             level = Level(order, level.halved + 1)
         chosen.append(level)
@@ -55,6 +53,7 @@ def survey(levels: NDArray[np.int32], skipped: NDArray[np.bool_] | None, step_bi
     return Survey(tuple(chosen), min(finest, default=0.0))
 
 
+@lru_cache(maxsize=1024)
 def _fewest_steps(shape: tuple[int, ...]) -> int:
     halvings = [(size - 1).bit_length() for size in shape]
     return sum(2 ** sum(n < count for count in halvings) for n in range(max(halvings)))
@@ -66,9 +65,8 @@ def _interpolation_costs(
     """For each axis and spacing, the mean length of a cubic interpolation's error."""
     positions = _sample_positions(levels.shape)
     values = levels.take(positions)
-    errors = np.abs(
-        np.einsum("aotn,t->aon", (values - values[:, :, 2:3]).astype(np.float32), _CUBIC)
-    )
+    differences = (values - values[:, :, 2:3]).astype(np.float32)
+    errors = np.abs(np.einsum("aotn,t->aon", differences, _CUBIC))
     lengths = np.log2(errors * np.float32(3 / (1 << step_bits)) + 1)
     if skipped is None:
         return lengths.mean(axis=-1).round(3).tolist()

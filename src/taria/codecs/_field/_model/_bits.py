@@ -30,7 +30,8 @@ def clamp(x: Value, low: Operand, high: Operand) -> Value:
 
 def log2(x: Value) -> Value:
     """Of a positive number, linear between powers of two: the leading bits of its float."""
-    bits = kl.bitcast(i32, kl.cast(f32, kl.minimum(kl.maximum(x, 0), _EXACT)))
+    exact = kl.cast(i32, kl.minimum(kl.cast(u32, x), _EXACT))
+    bits = kl.bitcast(i32, kl.cast(f32, exact))
     return (bits >> _MANTISSA - fmt.LOG_BITS) - (_BIAS << fmt.LOG_BITS)
 
 

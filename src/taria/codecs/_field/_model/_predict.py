@@ -78,28 +78,36 @@ def look(around: Neighbours, row: Row, filter: Sequence[Value], preset: Preset) 
     floor = (activity >> to_units + 1) + 1
     reference = own - to_units * ONE
 
-    bends = [around.total(VALUES, n) - 2 * linear for n in range(max(preset.bends, preset.gates))]
-    slopes = [a - b for a, b in (around.pair(VALUES, n) for n in range(preset.slopes))]
-    flags = (each & 1 for n in range(4) for each in around.pair(ACTIVITIES, n))
+    def feature(size: Value) -> Value:
+        return log2(size + floor) - reference
+
+    count = preset.detail or 2
+    bends = [around.total(VALUES, n) - 2 * linear for n in range(max(count, preset.gates))]
+    slopes = [abs(a - b) for a, b in (around.pair(VALUES, n) for n in range(count))]
+    skipped = sum(each & 1 for n in range(min(count, 4)) for each in around.pair(ACTIVITIES, n))
     features = [
         kl.minimum(level, 4 * ONE),
         clamp(filter[fmt.SCALE] * (ONE // 2) - level, -6 * ONE, 6 * ONE),
         filter[fmt.SURPRISE] * (ONE // 4),
-        kl.minimum(log2(step.symbols) - 12 * ONE >> 1, 0),
-        _nearness_to_edge(row, around.cell) * (ONE // 2),
-        sum(flags) * (ONE // 4),
-        *(
-            log2(around.total(ACTIVITIES, n) + (activity >> 1) + STEP // 16) - own
-            for n in range(preset.activities)
-        ),
-        *(log2(abs(size) + floor) - reference for size in (*slopes, *bends[: preset.bends])),
+        skipped * (ONE // 4),
     ]
-    for bend in bends[: preset.signs]:
-        size = log2(abs(bend) + floor) - log2(floor)
-        features.append(kl.select(bend < 0, -size, size))
-    # Bounded by the activity, a poor correction cannot spoil a good filter.
+    if preset.detail:
+        features += [
+            kl.minimum(log2(step.symbols) - 12 * ONE >> 1, 0),
+            _nearness_to_edge(row, around.cell) * (ONE // 2),
+        ]
+        for n in range(count):
+            nearby = around.total(ACTIVITIES, n) + (activity >> 1) + STEP // 16
+            features += [log2(nearby) - own, feature(slopes[n]), feature(abs(bends[n]))]
+        for bend in bends[:2]:
+            size = log2(abs(bend) + floor) - log2(floor)
+            features.append(kl.select(bend < 0, -size, size))
+    else:
+        features += [feature(slopes[0] + slopes[1]), feature(abs(bends[0]) + abs(bends[1]))]
+    # Bounded by the activity, a poor correction cannot spoil a good filter. None is a constant,
+    # which would build up from level to level wherever residuals round to zero.
     limit = kl.minimum(8 * activity + 2 * STEP >> to_units, 1 << 20)
-    terms = [limit >> 1, *(clamp(bend, -limit, limit) for bend in bends)][: preset.gates]
+    terms = [clamp(bend, -limit, limit) for bend in bends[: preset.gates]]
     vectors = [kl.full(i32 * lanes(), feature) for feature in features]
     return Outlook(linear, activity, level, vectors, terms)
 
