@@ -1,8 +1,8 @@
 """SZ3 and SPERR, each given an array in whichever way makes its result smallest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import imagecodecs
 import numpy as np

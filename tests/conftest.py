@@ -1,5 +1,4 @@
 import os
-import tempfile
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,9 +17,12 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache():
-    with tempfile.TemporaryDirectory() as directory, pytest.MonkeyPatch.context() as patch:
-        patch.setitem(os.environ, "TARIA_CACHE_DIR", directory)
+def private_cache(tmp_path_factory):
+    """Workers share it, so that one of them compiles the field codec for all."""
+    own = tmp_path_factory.getbasetemp()
+    directory = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(os.environ, "TARIA_CACHE_DIR", str(directory))
         yield
 
 

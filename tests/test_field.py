@@ -119,7 +119,8 @@ def test_a_quiet_background_stays_nearly_free(preset):
 def test_missing_values_cost_next_to_nothing(odd):
     a = smooth(20, 60, 70) + noise(20, 60, 70).astype(np.float32)
     whole, _ = round_trip(a, 0.01)
-    a[:, missing := blobs(60, 70)] = odd
+    missing = blobs(60, 70)
+    a[:, missing] = odd
     options = {"fill_value": np.float32(odd)} if odd else {"keep_zeros": True}
     size, _ = round_trip(a, 0.01, **options if np.isfinite(odd) else {})
     assert size < 1.04 * whole * (1 - missing.mean())
@@ -176,7 +177,10 @@ def test_the_largest_chunks(shape):
 def test_the_shared_fields_keep_their_ratios(fields):
     """The limits are 1.3 times the better of SZ3 and SPERR, as benchmarks/fields.py has them."""
     sizes = {
-        preset: [a.nbytes / len(taria.compress(a, rel_error=1e-3, preset=preset)) for a in fields.values()]
+        preset: [
+            a.nbytes / len(taria.compress(a, rel_error=1e-3, preset=preset))
+            for a in fields.values()
+        ]
         for preset in ("best", "fast")
     }
     assert np.exp(np.log(sizes["best"]).mean()) > 1.3 * 14.8

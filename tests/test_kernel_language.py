@@ -134,8 +134,30 @@ EDGES = np.int32([0, 1, -1, 7, -7, 33, 2**31 - 1, -(2**31)])
 PAIRS = [each.ravel() for each in np.meshgrid(EDGES, EDGES)]
 X, BYTES, ROWS, ORDER = floats(19), ints(0, 256, 50, dtype=u8), ints(0, 9, 3, 8), ints(0, 19, 8)
 HALVES = X.astype(bf16)
+
+
 # Each is (a kernel, its inputs, its constants, what it must give).
+@kl.kernel(zeroed=False)
+def pairs(x: kl.In[i32, 32], y: kl.In[i32, 32], out: kl.Out[i32, 32]):
+    width = 1 if kl.on_gpu() else 32
+    for i in each_element(32 // width):
+        left, right = (each.load(i, lanes=width) for each in (x, y))
+        out.store(i, value=kl.dot_pairs(left, right))
+
+
+SHORTS = ints(-(2**15), 2**15, 2, 32, 2, dtype=np.int16)
+SHORTS[:, 0] = -(2**15)  # The one sum that wraps.
+
+
+@kl.kernel
+def bump(x: kl.In[i32, "n"], total: kl.InOut[i32, "n"], *, times: kl.Value = 1):
+    for i in each_element(x.size):
+        total[i] += x[x.size - 1 - i] * kl.cast(i32, times)
+
+
 CASES = {
+    "pairs": (pairs, list(SHORTS.view(i32)[..., 0]), {}, SHORTS.prod(0).sum(1).astype(i32)),
+    "bump": (bump, [np.int32([1, 2]), np.int32([10, 20])], {"times": -3}, np.int32([4, 17])),
     "integers": (integers, PAIRS, {}, integers_in_numpy(*PAIRS)),
     "reals": (reals, [X], {}, reals_in_numpy(X)),
     "storage": (
@@ -258,6 +280,20 @@ def test_kernels_of_one_name_in_a_loop_and_in_an_op(runnable):
     x = ints(0, 9, 5)
     looped, from_zeros = taria.compile(model, x, target=runnable, optimize=False)(x)
     assert (looped.tolist(), from_zeros.tolist()) == ((x + 13).tolist(), [1] * 5)
+
+
+def test_an_update_in_place_spares_what_is_still_needed(runnable):
+    def model(x, y):
+        def body(_, carried):
+            return carried + bump(x, y, times=2)
+
+        return bump(x, x), bump(x, bump(x, y, times=5), times=7), lax.fori_loop(0, 3, body, x), y
+
+    x, y = ints(0, 99, 300), ints(0, 99, 300, seed=1)
+    module = taria.compile(model, x, y, target=runnable)
+    expected = x + x[::-1], y + 12 * x[::-1], x + 3 * (y + 2 * x[::-1]), y
+    assert_gives(module(x, y), expected, "model")
+    assert len({each.name for each in module["model"].dispatches if "bump" in each.name}) == 1
 
 
 def test_more_programs_than_a_device_has_blocks(runnable):

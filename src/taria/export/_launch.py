@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from iree.compiler import ir
@@ -51,13 +52,17 @@ def list_dispatches(module: ir.Module, *, on_gpu: bool) -> dict[str, list[Dispat
         _name(each): each for each in module.body.operations if "sym_name" in each.attributes
     }
 
+    @cache
+    def measure(executable: str, export: str) -> Dispatch:
+        return _measure(symbols[executable], export, on_gpu=on_gpu)
+
     def launches(function: Any) -> Iterator[Dispatch]:
         for operation in walk(function):
             if operation.name == "util.call":
                 yield from launches(symbols[operation.attributes["callee"].value])
             elif operation.name == "stream.cmd.dispatch":
                 executable, _, export = operation.attributes["entry_points"][0].value
-                yield _measure(symbols[executable], export, on_gpu=on_gpu)
+                yield measure(executable, export)
 
     return {
         name: list(launches(symbol))

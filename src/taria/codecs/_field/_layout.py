@@ -59,8 +59,10 @@ class Layout(NamedTuple):
 def exponent_first(chunk: NDArray[Any]) -> NDArray[Any]:
     """A chunk's bits. A float's sign moves to the bottom, so its exponent fills the top byte."""
     words = as_words(chunk)
-    return words << 1 | words >> 8 * chunk.itemsize - 1 if is_float(chunk.dtype) else words
+    return 2 * words | words >> 8 * chunk.itemsize - 1 if is_float(chunk.dtype) else words
 
 
 def sign_first(words: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    return (words >> 1 | words << 8 * dtype.itemsize - 1 if is_float(dtype) else words).view(dtype)
+    # NumPy multiplies short integers several times as fast as it shifts them.
+    top = 1 << 8 * dtype.itemsize - 1
+    return (words >> 1 | words * top if is_float(dtype) else words).view(dtype)

@@ -39,7 +39,7 @@ def read_planes(
 ) -> NDArray[Any]:
     words = _read_plane(engine, cursor, count).astype(dtype)
     for number in range(1, dtype.itemsize if planes is None else planes):
-        words |= np.left_shift(_read_plane(engine, cursor, count), 8 * number, dtype=dtype)
+        words |= np.multiply(_read_plane(engine, cursor, count), 256**number, dtype=dtype)
     return words
 
 
@@ -103,9 +103,8 @@ def _best_table(shares: NDArray[Any]) -> tuple[float, int, int, NDArray[np.int32
         # Put the tokens where they cover most.
         span = fmt.ESCAPE << raw_bits
         centre = int((totals[span : span + 256] - totals[:256]).argmax() + 1 + span // 2) % 256
-        high = (np.arange(256) - centre).astype(np.int8).astype(int) + (
-            1 << raw_bits >> 1
-        ) >> raw_bits
+        offsets = (np.arange(256) - centre + 128) % 256 - 128
+        high = offsets + (1 << raw_bits >> 1) >> raw_bits
         tokens = np.bincount(np.minimum(high << 1 ^ high >> 63, fmt.ESCAPE), shares, fmt.TOKENS)
         bits = _entropy(tokens) + raw_bits + _ESCAPE_BITS * tokens[fmt.ESCAPE]
         options.append((bits, centre, raw_bits, to_frequencies(tokens)))

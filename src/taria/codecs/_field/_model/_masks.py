@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from taria import lang as kl
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._model._bits import Crew, clamp, divide
-from taria.lang import Ref, Value, i16, i32, u16, u32
+from taria.lang import Operand, Ref, Value, i16, i32, u16, u32
 
 _WORDS, _STRIP, _ROW, _SLICE = range(4)  # The settings, all counted in words.
 Settings = kl.In[i32, 4]
@@ -97,62 +97,70 @@ def _code_word(
     return word.value
 
 
-def _share_of_ones(width: Value, chance: Value) -> Value:
-    return clamp((width >> 16) * chance + ((width & 0xFFFF) * chance >> 16), 1, width - 1)
+class _Interval:
+    """What an encoder and a decoder both keep."""
 
-
-class _Encoder:
-    def __init__(self, stream: Ref, start: Value, end: Value) -> None:
-        self._stream, self._start, self._last = stream, start, end - 1
+    def __init__(self) -> None:
         self._low, self._width = (kl.Variable(kl.full(u32, n)) for n in (0, 0xFFFFFFFF))
+
+    def _share_of_ones(self, chance: Value) -> Value:
+        width = self._width.value
+        return clamp((width >> 16) * chance + ((width & 0xFFFF) * chance >> 16), 1, width - 1)
+
+    def _narrow(self, bit: Value, ones: Value) -> Value:
+        """Give how far the low end rose."""
+        self._low.value += (rise := kl.select(bit, 0, ones))
+        self._width.value = kl.select(bit, ones, self._width.value - ones)
+        return rise
+
+    def _widen(self) -> None:
+        """It first gives up any part past 2^32, so that a carry never goes beyond one word."""
+        low, width = self._low.value, self._width.value
+        self._width.value = kl.minimum(width - 1, ~low) + 1 << 16
+        self._low.value = low << 16
+
+
+class _Encoder(_Interval):
+    def __init__(self, stream: Ref, start: Value, end: Value) -> None:
+        super().__init__()
+        self._stream, self._start, self._last = stream, start, end - 1
         self.cursor = kl.Variable(start)
 
     def decide(self, chance: Value, bit: Value) -> Value:
-        ones = _share_of_ones(self._width.value, chance)
-        self._raise_low(kl.select(bit, 0, ones))
-        self._width.value = kl.select(bit, ones, self._width.value - ones)
+        self._carry(self._narrow(bit, self._share_of_ones(chance)))
         with kl.when(self._width.value < 1 << 16):
-            self._shift()
+            self._emit()
+            self._widen()
         return bit
 
     def finish(self) -> None:
         """One more word names a point of the interval, when zeros follow it."""
-        self._raise_low(kl.full(u32, 0xFFFF))
-        self._shift()
+        self._low.value += 0xFFFF
+        self._carry(0xFFFF)
+        self._emit()
 
-    def _raise_low(self, amount: Value) -> None:
-        self._low.value += amount
-        with kl.when(self._low.value < amount):
-            at = kl.Variable(kl.maximum(self.cursor.value - 1, self._start))
-            with kl.when(self._stream[at.value] == -1):  # Rare, which spares a loop's rounds.
-                for _ in kl.loop_while(
-                    lambda: (self._stream[at.value] == -1) & (at.value > self._start)
-                ):
-                    self._stream[at.value] = 0
-                    at.value -= 1
-            self._stream[at.value] += 1
+    def _carry(self, rise: Operand) -> None:
+        with kl.when(self._low.value < rise):
+            self._stream[kl.maximum(self.cursor.value - 1, self._start)] += 1
 
-    def _shift(self) -> None:
+    def _emit(self) -> None:
         self._stream[self.cursor.value] = kl.cast(i16, self._low.value >> 16)
         self.cursor.value = kl.minimum(self.cursor.value + 1, self._last)
-        self._low.value <<= 16
-        self._width.value <<= 16
 
 
-class _Decoder:
+class _Decoder(_Interval):
     def __init__(self, stream: Ref, start: Value, end: Value) -> None:
+        super().__init__()
         self._stream, self._end, self._cursor = stream, end, kl.Variable(start)
         self._offset = kl.Variable(self._next() << 16 | self._next())
-        self._width = kl.Variable(kl.full(u32, 0xFFFFFFFF))
 
     def decide(self, chance: Value, _: Value) -> Value:
-        ones = _share_of_ones(self._width.value, chance)
+        ones = self._share_of_ones(chance)
         bit = self._offset.value < ones
-        self._offset.value -= kl.select(bit, 0, ones)
-        self._width.value = kl.select(bit, ones, self._width.value - ones)
+        self._offset.value -= self._narrow(bit, ones)
         with kl.when(self._width.value < 1 << 16):
             self._offset.value = self._offset.value << 16 | self._next()
-            self._width.value <<= 16
+            self._widen()
         return bit
 
     def _next(self) -> Value:

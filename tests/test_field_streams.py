@@ -1,0 +1,155 @@
+"""What the field codec stores: the same on every device, for ever, and safe to read when forged."""
+
+import hashlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import ROOT, require_vulkan, slow
+from trz_support import assert_same, assert_within, smooth
+
+import taria
+from taria.codecs._field import FieldCodec, Settings, model_hash
+from taria.codecs._field._layout import Mode
+from taria.errors import StreamError
+from taria.targets import get_target
+
+GOLDEN = Path(__file__).parent / "golden"
+OPTIONS = {
+    "best": {"abs_error": 0.05, "fill_value": -999, "keep_zeros": True},
+    "fast": {"abs_error": 1e-5, "preset": "fast"},
+    "lossless": {},
+}
+
+
+def arrays():
+    """One for each way of coding. No sine or generator makes them, as those may change."""
+
+    def hashed(*shape):
+        squares = np.arange(np.prod(shape), dtype=np.uint64).reshape(shape) ** 2
+        return (squares * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(48)) / 2**16
+
+    def hills(*shape):
+        ramps = (axis % (22 + 6 * n) - 11 for n, axis in enumerate(np.indices(shape, sparse=True)))
+        return sum(ramp**2 for ramp in ramps) / 7 + hashed(*shape) / 3
+
+    holed = hills(7, 20, 35).astype(np.float32)
+    holed[holed > 40], holed[3, 4], holed[5, :3, :3], holed[6, 6, 6] = np.nan, -999, 0, 1e30
+    return {
+        "volume": holed,
+        "image": (hills(40, 50) - 20).astype(np.float16),
+        "line": hills(700) * 1e5,
+        "thin": hills(90, 3, 2).astype(np.float32) + 3000,
+        "packed": np.rint(hills(50, 60)).astype(np.float32) * np.float32(0.7),
+        "counts": (hills(30, 40) * 50).astype(np.int32),
+        "weights": (hashed(40, 60) * hashed(60, 40).T - 0.2).astype(ml_dtypes.bfloat16),
+        "mask": hills(5, 30, 40) > 25,
+        "holes": np.where(hills(30, 30) > 20, np.nan, np.inf),
+        "constant": np.full((9, 9), 2.5),
+        "noise": (hashed(200) * 256).astype(np.uint8),
+    }
+
+
+def digest(named):
+    return hashlib.sha256(b"".join(array.tobytes() for array in named.values())).hexdigest()
+
+
+def test_the_weights_are_those_that_stored_files_name():
+    assert model_hash().hex() == json.loads((GOLDEN / "trz.json").read_text())["weights"]
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_golden_file_decodes_to_the_same_bits(name, runnable):
+    named = taria.decompress((GOLDEN / f"{name}.trz").read_bytes(), target=runnable)
+    assert digest(named) == json.loads((GOLDEN / "trz.json").read_text())[name]
+    for key, original in arrays().items():
+        assert_within(named[key], original, OPTIONS[name].get("abs_error", 0))
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_vulkan_writes_the_same_bytes(name):
+    require_vulkan()
+    blob = taria.compress(arrays(), **OPTIONS[name])
+    assert taria.compress(arrays(), target="vulkan", **OPTIONS[name]) == blob
+
+
+@pytest.mark.parametrize("shape", [(24, 64, 128), slow((128, 96, 100)), slow((1 << 20,))])
+def test_a_long_mask_on_vulkan(shape):
+    """The software driver cuts a thread's loops short, and says nothing."""
+    require_vulkan()
+    mask = smooth(*shape) > 30
+    blob = taria.compress(mask)
+    assert taria.compress(mask, target="vulkan") == blob
+    assert_same(taria.decompress(blob, target="vulkan"), mask)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["vulkan", get_target("cpu", "x86-64")], ids=["vulkan", "sse2"])
+def test_the_shared_fields_on_another_device(fields, target):
+    require_vulkan()
+    for field in fields.values():
+        blob = taria.compress(field, rel_error=1e-4)
+        assert taria.compress(field, rel_error=1e-4, target=target) == blob
+        assert_same(taria.decompress(blob, target=target), taria.decompress(blob))
+
+
+@pytest.mark.parametrize("target", ["cuda", *map(slow, ["cpu", "rocm", "vulkan", "metal"])])
+def test_the_model_file_exports(cli, target):
+    outcome = cli("export", ROOT / "models" / "field.py", "--target", target, "-o", "field.vmfb")
+    assert outcome.status == 0, outcome.err
+    assert {"encode", "decode", "encode_mask", "decode_bytes"} < set(taria.load("field.vmfb"))
+
+
+def test_a_mask_whose_interval_straddles_a_word():
+    """Long enough that the range coder meets a word of all ones, where a carry would run on."""
+    mask = np.random.default_rng(0).random((8, 1024, 1024)) < 0.2
+    assert_same(taria.decompress(taria.compress(mask)), mask)
+
+
+@pytest.mark.parametrize("rounds", [25, slow(1500)])
+def test_a_forged_payload_gives_an_error_or_an_array(rounds):
+    """A checksum stops accidents. This is for a payload whose checksum was made to match."""
+    codec, rng, modes, refused = FieldCodec(), np.random.default_rng(0), set(), 0
+    for array in arrays().values():
+        for bound in (0, 1e-5, 0.05):
+            payload, _ = codec.encode(array, Settings(bound=bound))
+            modes.add(payload[0])
+            for _ in range(rounds):
+                forged = bytearray(payload)
+                for _ in range(rng.integers(1, 4)):  # Mostly in the fields that come first.
+                    at = int(len(forged) ** rng.random() - 0.5)
+                    forged[at : at + rng.choice([0, 1, 1, 1, 9])] = rng.bytes(1)
+                try:
+                    decoded = codec.decode(bytes(forged), array.shape, array.dtype)
+                except StreamError:
+                    refused += 1
+                else:
+                    assert (decoded.shape, decoded.dtype) == (array.shape, array.dtype)
+    assert modes == set(Mode)
+    assert refused > 0.6 * 3 * rounds * len(arrays())
+
+
+@pytest.mark.slow
+def test_a_damaged_cache_entry_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("TARIA_CACHE_DIR", str(tmp_path))
+    program = "import numpy, taria; taria.decompress(taria.compress(numpy.arange(999) ** 2))"
+    racing = [subprocess.Popen([sys.executable, "-c", program]) for _ in range(2)]
+    assert [process.wait() for process in racing] == [0, 0]
+    (entry,) = tmp_path.rglob("*.vmfb")
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:9000] + b"?" + whole[9001:])
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert entry.read_bytes() == whole
+
+
+if __name__ == "__main__":  # Add the golden files that are missing. Released ones never change.
+    path = GOLDEN / "trz.json"
+    digests = json.loads(path.read_text()) if path.exists() else {"weights": model_hash().hex()}
+    for name in sorted(OPTIONS.keys() - digests.keys()):
+        (GOLDEN / f"{name}.trz").write_bytes(blob := taria.compress(arrays(), **OPTIONS[name]))
+        digests[name] = digest(taria.decompress(blob))
+    path.write_text(json.dumps(digests, indent=2) + "\n")
