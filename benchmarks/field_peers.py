@@ -39,7 +39,7 @@ def sperr(field: Array, bound: float) -> Contestant:
 
 
 def _without_nan(field: Array) -> Iterator[tuple[Array, int]]:
-    """Stand-ins for a field with holes, and the bytes that say where those were. It is not timed."""
+    """Stand-ins for a field with holes, and the bytes of a mask. Making them is not timed."""
     if (missing := np.isnan(field)).any():
         nearest = distance_transform_edt(missing, return_distances=False, return_indices=True)
         yield field[tuple(nearest)], len(zstandard.compress(np.packbits(missing).tobytes(), 19))

@@ -27,7 +27,7 @@ def taria_on(data: Any, preset: str = "best") -> Contestant:
 
 
 def zipnn_on(tensors: dict[str, NDArray[Any]]) -> Contestant:
-    """All tensors in one buffer, which is its fastest way. It overwrites that, so it gets a copy."""
+    """All tensors in one buffer, which is its fastest way. It overwrites that, so gets a copy."""
     codec = ZipNN(input_format="byte", bytearray_dtype="bfloat16", threads=1)
     whole = b"".join(tensor.tobytes() for tensor in tensors.values())
     copies: list[bytearray] = []

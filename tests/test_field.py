@@ -174,14 +174,9 @@ def test_the_largest_chunks(shape):
     round_trip(a, 1e-5, preset="fast")
 
 
-def test_the_shared_fields_keep_their_ratios(fields):
-    """The limits are 1.3 times the better of SZ3 and SPERR, as benchmarks/fields.py has them."""
-    sizes = {
-        preset: [
-            a.nbytes / len(taria.compress(a, rel_error=1e-3, preset=preset))
-            for a in fields.values()
-        ]
-        for preset in ("best", "fast")
-    }
-    assert np.exp(np.log(sizes["best"]).mean()) > 1.3 * 14.8
-    assert np.exp(np.log(sizes["fast"]).mean()) > 1.1 * 13.6
+@pytest.mark.parametrize(("preset", "least"), [("best", 1.3 * 14.9), ("fast", 1.1 * 13.7)])
+def test_the_shared_fields_keep_their_lead(fields, preset, least):
+    """Over the mean ratios at this bound of the better peer, and of SZ3."""
+    sizes = [len(taria.compress(a, rel_error=1e-3, preset=preset)) for a in fields.values()]
+    ratios = np.divide([a.nbytes for a in fields.values()], sizes)
+    assert np.exp(np.log(ratios).mean()) > least

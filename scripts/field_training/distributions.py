@@ -1,4 +1,4 @@
-"""The family of residual distributions: from a Gaussian to Student's t with two degrees of freedom."""
+"""The residuals' distributions: from a Gaussian to Student's t with two degrees of freedom."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from taria.codecs._field._tables import TOKEN_VALUES, TOTAL, to_frequencies
 
 
 def mass(low: Array, high: Array, shape: Array) -> Array:
-    """The chance of an interval at scale 1. `shape` runs from -4 to 4, and sets the tails' weight."""
+    """The chance of an interval at scale 1. `shape` runs from -4 to 4, and weighs the tails."""
     low, high = jnp.where(low + high > 0, jnp.stack([-high, -low]), jnp.stack([low, high]))
     heavy = jnp.clip(shape / 7 + 0.5, 0.001, 1) ** 2
 

@@ -53,7 +53,7 @@ def _piece(field: Field, rng: Generator) -> Field:
 
 
 def _shape(rng: Generator) -> tuple[int, ...]:
-    rank, size = rng.choice([1, 2, 3], p=[0.1, 0.4, 0.5]), 2 ** rng.uniform(15, 18.5)
+    rank, size = rng.choice([1, 2, 3], p=[0.12, 0.4, 0.48]), 2 ** rng.uniform(15, 18.5)
     proportions = rng.dirichlet([12] * rank)
     if rank == 3 and rng.random() < 0.35:
         slices = rng.integers(2, 16)
@@ -77,8 +77,8 @@ def _gaussian(shape: tuple[int, ...], rng: Generator, slope: float | None = None
     )
     slope = rng.uniform(0.5, 3.2) if slope is None else slope
     spectrum = (squared + 10 ** rng.uniform(-5, -2.5)) ** (-(slope + len(shape) / 2 - 1) / 2)
-    if rng.random() < 0.35:
-        spectrum = spectrum * np.exp(-squared / 10 ** rng.uniform(-2.5, -0.8))
+    if rng.random() < 0.45:
+        spectrum = spectrum * np.exp(-squared / 10 ** rng.uniform(-3, -0.8))
     noise = rng.standard_normal((*padded, 2), np.float32).view(np.complex64)[..., 0]
     field = np.fft.ifftn(noise * spectrum.astype(np.float32)).real[tuple(map(slice, shape))]
     return _standard(field)
@@ -136,7 +136,11 @@ def _waves(shape: tuple[int, ...], rng: Generator) -> Field:
         radius = np.sqrt(sum((axis - rng.normal()) ** 2 * rng.uniform(0.2, 1) for axis in axes))
         return np.sin(reach * rng.random() * radius) * np.exp(-rng.uniform(0, 2) * radius**2)
 
-    return sum(wave() for _ in range(rng.integers(1, 5)))
+    def lattice() -> Field:
+        factors = (np.sin(reach * rng.random() * axis + rng.uniform(0, 7)) for axis in axes)
+        return math.prod(factors) if rng.random() < 0.6 else sum(factors)
+
+    return sum((wave if rng.random() < 0.6 else lattice)() for _ in range(rng.integers(1, 4)))
 
 
 def _add_noise(field: Field, rng: Generator) -> Field:
@@ -168,7 +172,7 @@ def _scale_slices(field: Field, rng: Generator) -> Field:
 
 
 _SYNTHETIC: Any = [_gaussian, _intermittent, _noise, _sources, _fronts, _waves]
-_SHARES = [0.3, 0.34, 0.06, 0.12, 0.1, 0.08]
+_SHARES = [0.32, 0.28, 0.08, 0.11, 0.09, 0.12]
 _ALTERATIONS: list[Callable[[Field, Generator], Field]] = [
     _skew,
     _scale_slices,

@@ -14,47 +14,51 @@ from taria.dsl import Tensor, gpu, i8, i16, i32
 __all__ = ["decode", "decode_bytes", "decode_mask", "encode", "encode_bytes", "encode_mask"]
 
 _Plan = Tensor[i32, fmt.STEPS, fmt.PLAN_WIDTH]
-_Mask = Tensor[i16, "words"]
+_Mask, _Ends = Tensor[i16, "words"], Tensor[i32, fmt.MOST_STRIPS]
+_Levels, _Length = Tensor[i32, "16*words"], Tensor[i32, 1]
+_Stream = Tensor[i16, "length"]
 _Settings = Tensor[i32, 4]
 _Lasts, _Entries = Tensor[i16, 1, fmt.TOKENS], Tensor[i32, 1, fmt.TOKENS]
 
 
 @gpu.kernel
-def encode(levels: Tensor[i32, "n"], mask: _Mask, plan: _Plan):
+def encode(
+    levels: Tensor[i32, "n"], mask: _Mask, plan: _Plan
+) -> tuple[Tensor[i16, fmt.WORD_ROOM], _Length, _Levels]:
     """A stream, its length, and the levels that it decodes to."""
     return _levels.encode_levels(levels, mask, plan, pack(shipped_weights(fmt.WEIGHTS)))
 
 
 @gpu.kernel
-def decode(stream: Tensor[i16, "length"], mask: _Mask, plan: _Plan):
-    """The levels, and the stream's length."""
+def decode(stream: _Stream, mask: _Mask, plan: _Plan) -> tuple[_Levels, _Length]:
     return _levels.decode_levels(stream, mask, plan, pack(shipped_weights(fmt.WEIGHTS)))
 
 
 @gpu.kernel
-def encode_mask(mask: _Mask, settings: _Settings):
-    """The strips' streams, and their ends."""
+def encode_mask(mask: _Mask, settings: _Settings) -> tuple[_Mask, _Ends]:
+    """Each strip's stream, in the strip's own place."""
     return _masks.write_mask(settings, mask)[:2]
 
 
 @gpu.kernel
-def decode_mask(stream: _Mask, ends: Tensor[i32, fmt.MOST_STRIPS], settings: _Settings):
-    return _masks.read_mask(settings, stream, ends)[0]
+def decode_mask(streams: _Mask, ends: _Ends, settings: _Settings) -> _Mask:
+    return _masks.read_mask(settings, streams, ends)[0]
 
 
 @gpu.kernel
-def encode_bytes(data: Tensor[i8, "n"], settings: _Settings, lasts: _Lasts, entries: _Entries):
-    """A stream, and its length."""
+def encode_bytes(
+    data: Tensor[i8, "n"], settings: _Settings, lasts: _Lasts, entries: _Entries
+) -> tuple[Tensor[i16, _bytes.WORD_ROOM], _Length]:
     return _bytes.encode_bytes(data, settings, lasts, entries)
 
 
 @gpu.kernel
 def decode_bytes(
-    stream: Tensor[i16, "length"],
+    stream: _Stream,
     blocks: Tensor[i8, "blocks"],
     settings: _Settings,
     lasts: _Lasts,
     entries: _Entries,
-):
-    """The bytes, and the stream's length. Only the size of `blocks` matters."""
+) -> tuple[Tensor[i8, f"{fmt.BYTE_BLOCK}*blocks"], _Length]:
+    """Only the size of `blocks` matters."""
     return _bytes.decode_bytes(stream, blocks, settings, lasts, entries)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from taria.codecs._field import _format as fmt
 from taria.codecs._wire import Cursor, varint
+from taria.errors import StreamError
 
 _LANE_BYTES = 8192  # A lane wastes five, so more lanes would cost more than a GPU gains.
 
@@ -43,4 +44,4 @@ def read_stream(cursor: Cursor) -> tuple[int, NDArray[np.int16]]:
 
 def check_consumed(words: NDArray[np.int16], length: NDArray[np.int32]) -> None:
     if length[0] != words.size:
-        raise ValueError("a stream does not end where it should")
+        raise StreamError("a stream does not end where it should")

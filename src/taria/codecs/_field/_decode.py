@@ -1,4 +1,4 @@
-"""Decoding a chunk. Malformed bytes raise ValueError."""
+"""Decoding a chunk. Malformed bytes raise ValueError or StreamError."""
 
 from functools import reduce
 from typing import Any

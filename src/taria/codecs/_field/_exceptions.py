@@ -24,7 +24,7 @@ class Layer(NamedTuple):
 
 def write_exceptions(engine: Engine, words: NDArray[Any], mask: Mask | None) -> bytes:
     """`words` are the chunk's bits. A value that recurs gets a layer, since masks are cheap."""
-    layers = []
+    layers: list[bytes] = []
     while mask is not None and (count := np.count_nonzero(mask)):
         same = mask & (words == words.flat[mask.argmax()])
         if np.count_nonzero(same) < count:

@@ -26,14 +26,15 @@ SCALES = 64
 MOST_RAW_BITS = 15
 
 # Fixed-point formats, by their fractional bits.
-ACTIVITY_BITS = 8
+SIZE_BITS = 8  # Of a residual's size, in steps.
+STATISTIC_BITS = 2  # Of a filter's gain, scale and trust.
 LOG_BITS = 7
 WEIGHT_BITS = 11
 
 PAIRS = 16  # The most pairs of neighbours that predict a point.
 # A pass's filter is a coefficient for each pair but the first, and then these.
-EXTRA_BITS, SCALE, SURPRISE = range(PAIRS - 1, PAIRS + 2)
-FILTER = PAIRS + 2
+EXTRA_BITS, GAIN, SCALE, TRUST = range(PAIRS - 1, PAIRS + 3)
+FILTER = PAIRS + 3
 
 # A step is a pass, whose kind says which weights it uses, or one of these.
 KINDS = 11
@@ -53,7 +54,7 @@ class Preset:
     @property
     def widths(self) -> tuple[int, ...]:
         """Of the network's layers, from its features to its outputs."""
-        return 8 + 3 * self.detail if self.detail else 6, *self.hidden, 2 + self.gates
+        return 14 + 3 * self.detail if self.detail else 8, *self.hidden, 2 + self.gates
 
 
 PRESETS = {
@@ -85,7 +86,11 @@ class Step(NamedTuple):
     z_stride: Any = 1
     y_stride: Any = 1
     x_stride: Any = 1
-    halved: Any = 0  # A bit for each axis that the level interpolates, z lowest.
+    # Its level's axes from roughest to smoothest, and how many of the last ones it interpolates.
+    rough: Any = 0
+    middle: Any = 1
+    smooth: Any = 2
+    halved: Any = 0
     # Where the level is in the pyramid, and the cells in half a row. Then the coarser level's.
     base: Any = 0
     half: Any = 0

@@ -1,4 +1,4 @@
-"""A grid of integers of up to 63 bits, exactly. Low bytes that are mere noise bypass the predictor."""
+"""A grid of 64-bit integers, exactly. Low bytes that are mere noise bypass the predictor."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,20 +15,22 @@ _RESIDUAL_BITS = 14  # The predictor loses its sense of scale not far above this
 
 def write_integers(engine: Engine, grid: Grid, numbers: NDArray[np.int64], preset: str) -> bytes:
     """It overwrites `numbers`."""
-    first = int(grid.first(numbers))
     if grid.skipped is not None:
-        np.putmask(numbers, grid.skipped, first)
+        numbers[grid.skipped] = grid.first(numbers)
+    if idle := _idle_bits(numbers):
+        numbers >>= idle
+    first = int(grid.first(numbers))
     span = max(int(numbers.max()) - first, first - int(numbers.min()))
     excess = max(
         span.bit_length() - LEVEL_BITS + 1,
         int(Sample(numbers, grid.skipped).roughness()).bit_length() - _RESIDUAL_BITS,
-        _idle_bytes(numbers) * 8,
     )
     planes = min(max(-(-excess // 8), 0), 7)
     base = first >> 8 * planes
     levels = grid.new_levels()
     np.subtract(numbers.reshape(-1) >> 8 * planes, base, levels[: grid.size], casting="unsafe")
-    parts = [bytes([planes]), write_signed(base), write_levels(engine, grid, levels, 0, preset)[0]]
+    parts = [bytes([idle, planes]), write_signed(base)]
+    parts.append(write_levels(engine, grid, levels, 0, preset)[0])
     if planes:
         coded = numbers.reshape(-1) if grid.skipped is None else numbers[~grid.skipped]
         parts.append(write_planes(engine, coded.view(_WORD), planes))
@@ -36,9 +38,9 @@ def write_integers(engine: Engine, grid: Grid, numbers: NDArray[np.int64], prese
 
 
 def read_integers(engine: Engine, cursor: Cursor, grid: Grid) -> NDArray[np.int64]:
-    planes, base = cursor.take(1)[0], read_signed(cursor)
-    if planes > 7:
-        raise ValueError(f"an integer cannot have {planes} low bytes")
+    (idle, planes), base = cursor.take(2), read_signed(cursor)
+    if idle > 63 or planes > 7:
+        raise ValueError("an integer cannot have over 64 bits")
     with read_levels(engine, cursor, grid) as (levels, _):
         numbers = np.add(levels, base, dtype=np.int64).reshape(grid.shape)
     if planes:
@@ -46,13 +48,15 @@ def read_integers(engine: Engine, cursor: Cursor, grid: Grid) -> NDArray[np.int6
         coded = slice(None) if grid.skipped is None else ~grid.skipped.reshape(-1)
         flat = numbers.reshape(-1)
         flat[coded] |= read_planes(engine, cursor, flat[coded].size, _WORD, planes).view(np.int64)
+    if idle:
+        numbers <<= idle
     return numbers
 
 
-def _idle_bytes(numbers: NDArray[np.int64]) -> int:
-    """The low bytes that are zero throughout, as in doubles that were once floats."""
+def _idle_bits(numbers: NDArray[np.int64]) -> int:
+    """The low bits that are zero throughout, as in doubles that were once floats."""
     used = int(np.bitwise_or.reduce(numbers, axis=None))
-    return ((used & -used).bit_length() - 1) // 8 if used else 0
+    return (used & -used).bit_length() - 1 if used else 0
 
 
 def write_signed(number: int) -> bytes:

@@ -63,7 +63,7 @@ def _ordered(words: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 def write_palette(
     engine: Engine, grid: Grid, chunk: NDArray[Any], sample: Sample, bound: float, preset: str
 ) -> bytes | None:
-    """For values that were once packed or rounded. None unless they lie further apart than a step."""
+    """For values that were once packed or rounded. None unless they are over a step apart."""
     step = 2 * bound if is_float(chunk.dtype) else 2 * int(bound) + 1
     if chunk.itemsize == 1 or not sample.may_have_palette() or sample.finest_gap() <= 1.2 * step:
         return None

@@ -45,10 +45,8 @@ def write_mask(engine: Engine, mask: Mask) -> bytes:
 
 def read_mask(engine: Engine, cursor: Cursor, shape: tuple[int, ...]) -> Mask:
     if count := cursor.take(1)[0]:
-        mask, points = (
-            np.zeros(shape, bool),
-            list(accumulate(cursor.varint() for _ in range(count))),
-        )
+        mask = np.zeros(shape, bool)
+        points = list(accumulate(cursor.varint() for _ in range(count)))
         if points[-1] >= mask.size:
             raise ValueError("a mask's point is outside the chunk")
         mask.flat[points] = True

@@ -48,7 +48,7 @@ class Sample:
 
     def may_have_palette(self) -> bool:
         values, counts = self._histogram
-        return values.size > 4 and np.count_nonzero(counts > 1) * 50 > values.size
+        return values.size > 4 and int(np.count_nonzero(counts > 1)) * 50 > values.size
 
     def finest_gap(self) -> float:
         """A low estimate of the usual distance between distinct values."""

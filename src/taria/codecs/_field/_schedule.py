@@ -15,7 +15,7 @@ Shape = tuple[int, ...]  # Always three sizes.
 
 # The passes of a level, by the parities of their points, with the axes from roughest to smoothest.
 # A level that halves only its smoothest axes starts further down the list.
-_PASSES = {
+_PASSES: dict[int, list[tuple[int, ...]]] = {
     1: [(1,)],
     2: [(1, 0), (0, 1), (1, 1)],
     3: [(1, 0, 0), (0, 1, 0), (1, 1, 0), (0, 0, 1), (1, 1, 1), (1, 0, 1), (0, 1, 1)],
@@ -86,7 +86,10 @@ def make_plan(shape: Shape, levels: tuple[Level, ...], preset: str) -> NDArray[n
     steps = [on_level(len(levels))._replace(kind=fmt.TOP, symbols=fmt.STEPS * fmt.FILTER)]
     origin = steps[0].symbols
     for number, level in reversed(list(enumerate(levels))):
-        grid = on_level(number)._replace(halved=sum(1 << a for a in level.order[-level.halved :]))
+        rough, middle, smooth = level.order
+        grid = on_level(number)._replace(
+            rough=rough, middle=middle, smooth=smooth, halved=level.halved
+        )
         steps.append(_refinement(grid, on_level(number + 1)))
         for step, offsets in _passes(grid, level, fmt.PRESETS[preset]):
             plan[len(steps), fmt.Z_OFFSETS :] = (
@@ -189,7 +192,7 @@ def _filter_contexts(pairs: int, bits: int) -> list[int]:
         contexts[: pairs - 1] = (
             _wide_context(bits - 2 - (n + 1).bit_length() // 2) for n in range(pairs - 1)
         )
-        contexts[fmt.EXTRA_BITS :] = map(_wide_context, (-1, 2, 1))
+        contexts[fmt.EXTRA_BITS :] = map(_wide_context, (-1, 3, 3, 1))
     return contexts
 
 

@@ -13,7 +13,7 @@ from taria.codecs._field._sample import scattered_points
 from taria.codecs._field._schedule import Level, Shape
 
 _OCTAVES = 6  # Of spacing, that are measured. Coarser levels have too few points to matter.
-_CUBIC = np.float32([1, -9, 16, -9, 1]) / 16
+_CUBIC = np.array([1, -9, 16, -9, 1], np.float32) / 16
 _FEWEST_POINTS = 512  # A smaller level halves every axis.
 _MARGIN = 0.2  # Bits by which an axis must win to be halved early.
 
@@ -79,13 +79,13 @@ def _interpolation_costs(
 def _sample_positions(shape: Shape) -> NDArray[Any]:
     """By axis, spacing, tap and sample. The samples are an evenly spread, fixed sequence."""
     count = min(max(math.prod(shape) >> 11, 128), 512)
-    sizes, strides = np.int32(shape)[:, None], np.int32([shape[1] * shape[2], shape[2], 1])[:, None]
+    sizes, strides = np.array([shape, (shape[1] * shape[2], shape[2], 1)], np.int32)[..., None]
     points = scattered_points(shape, count)
     octaves = np.minimum(np.arange(_OCTAVES), [[max((n - 1).bit_length() - 1, 0)] for n in shape])
     octaves = octaves.astype(np.int32)[:, :, None, None]
     last = (sizes - 1)[:, None, None] >> octaves
     centres = points[:, None, None] >> octaves | 1
     centres = np.where(centres > last, centres - 2, centres)
-    taps = np.abs(centres + np.int32([-3, -1, 0, 1, 3])[:, None])
+    taps = np.abs(centres + np.array([-3, -1, 0, 1, 3], np.int32)[:, None])
     taps = np.maximum(np.minimum(taps, 2 * last - taps), 0) << octaves
     return (points * strides).sum(0) + (taps - points[:, None, None]) * strides[:, None, None]

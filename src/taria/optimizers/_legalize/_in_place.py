@@ -19,7 +19,7 @@ _SLICES = (lax.slice_p, lax.dynamic_slice_p, lax.split_p)
 def copy_before_updating(graph: Graph) -> Graph:
     """IREE takes a use in a loop for a value's last, and so updates what the next round reads.
 
-    Anywhere, it also lets an update overlap the slice that it comes from.
+    Anywhere, it also lets an update overlap the slice that it comes from, or a kernel's input.
     """
     return _protect(graph, carried=None)
 
@@ -34,6 +34,9 @@ def _protect(graph: Graph, carried: Collection[Value] | None) -> Graph:
             inputs[n] = inputs[n] if inputs[n] in owned else _copy(inputs[n], node)
         if node.op is lax.dynamic_update_slice_p and _is_slice(inputs[1]):
             inputs[1] = _copy(inputs[1], node)
+        for n in _overwritten(node) if isinstance(node.op, Kernel) else ():
+            if any(_memory(inputs[n]) == _memory(other) for other in inputs[:n] + inputs[n + 1 :]):
+                inputs[n] = _copy(inputs[n], node)
 
         def protect(body: Graph) -> Graph:
             is_loop = node.op in (lax.scan_p, lax.while_p)
@@ -69,6 +72,11 @@ def _carried(loop: Node, body: Graph) -> tuple[Value, ...]:
 
 def _is_slice(value: Value) -> bool:
     return any(node.op in _SLICES for node in value.node.upstream(lambda node: node.op in _VIEWS))
+
+
+def _memory(value: Value) -> Value:
+    """The value of which this may be a part."""
+    return _memory(value.node.inputs[0]) if value.node.op in (*_VIEWS, *_SLICES) else value
 
 
 def _copy(value: Value, user: Node) -> Value:

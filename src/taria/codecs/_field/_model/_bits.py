@@ -35,6 +35,11 @@ def log2(x: Value) -> Value:
     return (bits >> _MANTISSA - fmt.LOG_BITS) - (_BIAS << fmt.LOG_BITS)
 
 
+def exp2(x: Value) -> Value:
+    """The inverse of `log2`, from 0 up."""
+    return kl.cast(i32, kl.bitcast(f32, x + (_BIAS << fmt.LOG_BITS) << _MANTISSA - fmt.LOG_BITS))
+
+
 def divide(dividend: Operand, divisor: Operand) -> Value:
     """Of numbers that are not negative, which spares `//` its correction."""
     return kl.cast(i32, kl.cast(u32, dividend) // kl.cast(u32, divisor))

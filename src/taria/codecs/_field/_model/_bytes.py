@@ -12,6 +12,7 @@ from taria.lang import i8, i16, i32
 
 _COUNT, _LANES, _CENTRE, _RAW_BITS = range(4)
 Settings = kl.In[i32, 4]
+WORD_ROOM = f"n + {8 * fmt.MOST_LANES}"
 
 
 def encode_bytes(data: Array, settings: Array, lasts: Array, entries: Array) -> tuple[Array, Array]:
@@ -37,7 +38,7 @@ def write_bytes(
     lasts: Lasts,
     entries: Entries,
     data: kl.In[i8, "n"],
-    words: kl.Out[i16, f"n + {8 * fmt.MOST_LANES}"],
+    words: kl.Out[i16, WORD_ROOM],
     heads: Heads,
 ) -> None:
     count, centre, context = settings[_LANES], kl.cast(i8, settings[_CENTRE]), _context(settings)

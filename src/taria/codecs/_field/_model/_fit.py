@@ -9,7 +9,14 @@ from taria import lang as kl
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._format import Preset, Step
 from taria.codecs._field._model._bits import clamp, divide, iota, lanes, log2
-from taria.codecs._field._model._predict import ONE, STEP, Neighbours, each_preset
+from taria.codecs._field._model._predict import (
+    LEAST_SIZE,
+    ONE,
+    STEP,
+    Neighbours,
+    each_preset,
+    expect,
+)
 from taria.codecs._field._model._pyramid import VALUES, Plan, Row, read_step
 from taria.lang import Operand, Ref, Value, i16, i32, i64, u32, u64
 
@@ -38,8 +45,10 @@ def fit(
     own = read_step(plan, step)
     tile, products = kl.shared(i32, _ROWS, _TILE), kl.shared(i64, _ROWS, _ROWS)
     filter = kl.shared(i32, fmt.FILTER)
+    last_pass = kl.maximum(step - 1 - kl.cast(kl.index, plan[step - 1, 0] < 0), 0)
     for slot in _each(fmt.FILTER):
-        filter[slot] = 0
+        inherits = (slot == fmt.GAIN) & (last_pass > 0)
+        filter[slot] = kl.select(inherits, symbols[last_pass * fmt.FILTER + slot], 0)
     for attempt in kl.loop(0, 2 * kl.cast(i32, own.samples > 0)):
         is_final = attempt == 1
         samples = kl.select(is_final, own.samples, kl.maximum(own.samples >> 2, _TILE))
@@ -60,6 +69,7 @@ def fit(
         _wait()
         with kl.when(kl.thread_id()[0] == 0):
             _solve(products, filter, own)
+            _describe(products, filter)
         _wait()
     for slot in _each(fmt.FILTER):
         is_sent = plan[step, fmt.FILTER_CONTEXTS + slot] != fmt.SILENT
@@ -98,9 +108,10 @@ def _sample(
     """A column of the tile."""
     coefficients = [filter[n] for n in range(preset.pairs - 1)]
     linear = around.filtered(coefficients, step.filter_bits + filter[fmt.EXTRA_BITS])
-    to_units, activity = fmt.ACTIVITY_BITS - step.step_bits, around.activity()
+    to_units, (activity, _) = fmt.SIZE_BITS - step.step_bits, around.activity()
     error = clamp(abs(level - linear), 0, _LARGEST) << to_units
-    size = kl.select(is_final, error, activity) + STEP // 2
+    expected = expect(activity, filter[fmt.GAIN])[1]
+    size = kl.select(is_final, error + (expected >> 2), expected) + STEP // 2
     shift = kl.maximum((log2(size) >> fmt.LOG_BITS) - to_units + 1, 0)
 
     def scaled(total: Value) -> Value:
@@ -109,8 +120,7 @@ def _sample(
 
     return {n: scaled(around.total(VALUES, n + 1)) for n in range(preset.pairs - 1)} | {
         _TARGET: scaled(2 * level),
-        # A few outliers must not speak for the pass.
-        _ERROR: kl.minimum(error, 16 * activity + 4 * STEP),
+        _ERROR: log2((error + STEP // 2 & -STEP) + LEAST_SIZE) - fmt.SIZE_BITS * ONE,
         _ACTIVITY: activity,
         _COUNTED: kl.full(i32, 1),
     }
@@ -121,7 +131,7 @@ def _accumulate(tile: Ref, products: Ref, unknowns: Value) -> None:
         i = divide(entry, _ROWS)
         j = kl.cast(i32, entry) - i * _ROWS
         is_normal = (i <= j) & (j < unknowns) | (j == _TARGET) & ((i < unknowns) | (i == j))
-        with kl.when(is_normal | (i > _TARGET) & (j == _COUNTED)):
+        with kl.when(is_normal | (i > _TARGET) & (j >= i)):
             width = max(lanes() // 2, 1)
             total = kl.Variable(kl.full(i64 * width, 0))
             for slot in kl.loop(0, _TILE, width, unroll=8):
@@ -131,7 +141,7 @@ def _accumulate(tile: Ref, products: Ref, unknowns: Value) -> None:
 
 
 def _solve(products: Ref, filter: Ref, step: Step) -> None:
-    """Gaussian elimination. A coefficient is rounded as it is found, and the next make up for it."""
+    """Gaussian elimination. Each coefficient is rounded at once, and the next make up for it."""
     unknowns = kl.cast(kl.index, step.pairs - 1)
 
     def unknowns_from(first: Operand) -> Iterator[Value]:
@@ -163,18 +173,30 @@ def _solve(products: Ref, filter: Ref, step: Step) -> None:
             rest.value -= products[k, j] * kl.cast(i64, filter[j])
         filter[k] = kl.cast(i32, clamp(_quotient(rest.value, products[k, k]), -0x7FFF, 0x7FFF))
 
-    error, activity = (
-        log2(kl.cast(i32, _quotient(products[n, _COUNTED], products[_COUNTED, _COUNTED])) + 4)
-        for n in (_ERROR, _ACTIVITY)
-    )
     filter[fmt.EXTRA_BITS] = extra
-    filter[fmt.SCALE] = (error + ONE // 4 >> fmt.LOG_BITS - 1) - 2 * fmt.ACTIVITY_BITS
-    filter[fmt.SURPRISE] = clamp(error - activity + ONE // 8 >> fmt.LOG_BITS - 2, -15, 15)
 
 
-def _quotient(dividend: Value, divisor: Value) -> Value:
+def _describe(products: Ref, filter: Ref) -> None:
+    """How large the errors are, and how far they follow the activity, all as logarithms."""
+
+    def mean(i: int, j: int) -> Value:
+        return _quotient(products[i, j], products[_COUNTED, _COUNTED])
+
+    error, activity = mean(_ERROR, _COUNTED), mean(_ACTIVITY, _COUNTED)
+    variance = mean(_ACTIVITY, _ACTIVITY) - activity * activity + ONE * ONE // 64
+    covariance = mean(_ERROR, _ACTIVITY) - error * activity
+    statistics: dict[int, tuple[Value, Operand]] = {
+        fmt.GAIN: (error - activity, ONE),
+        fmt.SCALE: (error, ONE),
+        fmt.TRUST: (clamp(covariance, 0, 2 * variance), variance),
+    }
+    for slot, (dividend, divisor) in statistics.items():
+        filter[slot] = kl.cast(i32, _quotient(dividend << fmt.STATISTIC_BITS, divisor))
+
+
+def _quotient(dividend: Value, divisor: Operand) -> Value:
     """Rounded to nearest. A divisor below 1 counts as 1."""
-    divisor = kl.cast(u64, kl.maximum(divisor, 1))
+    divisor = kl.cast(u64, kl.maximum(kl.full(i64, divisor), 1))
     size = kl.cast(i64, (kl.cast(u64, abs(dividend)) + (divisor >> 1)) // divisor)
     return kl.select(dividend < 0, -size, size)
 

@@ -8,9 +8,9 @@ from taria import lang as kl
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._format import Step
 from taria.codecs._field._model import _stream
-from taria.codecs._field._model._bits import Crew, lanes, put, variable
+from taria.codecs._field._model._bits import Crew, lanes, log2, put, variable
 from taria.codecs._field._model._fit import fit
-from taria.codecs._field._model._predict import STEP, predict
+from taria.codecs._field._model._predict import FLAG_BITS, LEAST_SIZE, ONE, STEP, as_log, predict
 from taria.codecs._field._model._pyramid import (
     ACTIVITIES,
     VALUES,
@@ -27,7 +27,7 @@ from taria.codecs._field._model._weights import Weights
 from taria.lang import Ref, Value, i16, i32, u32
 
 _LANES_AT = Step._fields.index("lanes")
-_FIRST_ACTIVITY = 64 * STEP
+_FIRST_ACTIVITY = 6 * ONE << FLAG_BITS
 _MOST_RESIDUAL = 0xFFFF  # As far as an activity is concerned.
 
 
@@ -94,27 +94,28 @@ def begin(
 
 
 def _settling(
-    plan: Ref, contexts: Ref, pyramid: Ref, step: Value
+    plan: Ref, contexts: Ref, symbols: Ref, pyramid: Ref, step: Value
 ) -> Iterator[tuple[Run, Value, Value, kl.Variable]]:
     """Loop over a pass's predictions, with a variable for their residuals.
 
     A step that is no pass refines the pyramid instead.
     """
     crew, own = Crew.for_points(contexts.size), read_step(plan, step)
+    to_activity = as_log(symbols[step * fmt.FILTER + fmt.GAIN]) + (fmt.SIZE_BITS + 1) * ONE
     for run in own_runs(crew, own):
         with kl.when(own.kind < 0) as otherwise:
             refine(run, pyramid)
         with otherwise():
             for cell in run.cells():
                 position = kl.cast(kl.index, run.row.start) + cell
-                mean, nearby = (pyramid.load(plane, position, lanes=lanes()) for plane in range(2))
+                mean, prior = (pyramid.load(plane, position, lanes=lanes()) for plane in range(2))
                 is_coded = contexts.load(run.symbol(cell), lanes=lanes()) != fmt.SILENT
                 residual = variable(0)
                 yield run, cell, mean, residual
                 steps = kl.select(is_coded, residual.value, 0)
                 size = kl.cast(i32, kl.minimum(kl.cast(u32, abs(steps)), _MOST_RESIDUAL)) * STEP
-                # An activity's lowest bit says that its point was skipped.
-                activity = kl.select(is_coded, nearby + size >> 1 & -2, nearby | 1)
+                blended = log2(prior + size + LEAST_SIZE) - to_activity << FLAG_BITS
+                activity = kl.select(is_coded, blended, prior & -1 << FLAG_BITS | 1)
                 pyramid.store(VALUES, position, value=mean + (steps << own.step_bits))
                 pyramid.store(ACTIVITIES, position, value=activity)
             run.fill_halos(pyramid)
@@ -130,7 +131,7 @@ def quantize(
     *,
     step: Value,
 ) -> None:
-    for run, cell, mean, residual in _settling(plan, contexts, pyramid, step):
+    for run, cell, mean, residual in _settling(plan, contexts, symbols, pyramid, step):
         bits = run.row.step.step_bits
         residual.value = run.row.read_levels(levels, cell) - mean + (1 << bits >> 1) >> bits
         put(symbols, run.symbol(cell), residual.value, run.room(cell))
@@ -145,7 +146,7 @@ def restore(
     *,
     step: Value,
 ) -> None:
-    for run, cell, _, residual in _settling(plan, contexts, pyramid, step):
+    for run, cell, _, residual in _settling(plan, contexts, symbols, pyramid, step):
         residual.value = symbols.load(run.symbol(cell), lanes=lanes())
 
 

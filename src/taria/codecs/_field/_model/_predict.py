@@ -1,5 +1,6 @@
 """From a point's decoded neighbours to its prediction, and the table that codes its residual."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -9,12 +10,16 @@ from typing import Any
 from taria import lang as kl
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._format import LOG_BITS, Preset, Step
-from taria.codecs._field._model._bits import Crew, clamp, lanes, log2, put, variable
+from taria.codecs._field._model._bits import Crew, clamp, exp2, lanes, log2, put, variable
 from taria.codecs._field._model._pyramid import ACTIVITIES, VALUES, Plan, Row, own_runs, read_step
 from taria.lang import Ref, Value, i16, i32
 
 ONE = 1 << LOG_BITS
-STEP = 1 << fmt.ACTIVITY_BITS  # One step of the quantizer, as an activity.
+STEP = 1 << fmt.SIZE_BITS  # One step of the quantizer, as a size.
+LEAST_SIZE = STEP // 16
+# An activity is the logarithm of a size, less its pass's gain. These bits below it are 1 if its
+# point was skipped, so that a sum of activities also counts those.
+FLAG_BITS = 4
 BLOCK = 4  # Outputs of a layer that are summed together.
 GATE_BITS = LOG_BITS + 3
 
@@ -43,9 +48,10 @@ class Neighbours:
         after, before = self.pair(plane, number)
         return after + before
 
-    def activity(self) -> Value:
-        """The size of the residuals nearby."""
-        return sum(self.total(ACTIVITIES, number) for number in range(4)) >> 3  # type: ignore[return-value]
+    def activity(self) -> tuple[Value, Value]:
+        """The mean over the nearest eight, and how many of those were skipped."""
+        total = reduce(operator.add, (self.total(ACTIVITIES, number) for number in range(4)))
+        return total >> FLAG_BITS + 3, total & (1 << FLAG_BITS) - 1
 
     def filtered(self, coefficients: Sequence[Value], bits: Value) -> Value:
         """The nearest pair's mean, plus a multiple of each other's difference from it."""
@@ -57,70 +63,81 @@ class Neighbours:
         return nearest + (change >> bits) + 1 >> 1
 
 
+def as_log(statistic: Value) -> Value:
+    return statistic << LOG_BITS - fmt.STATISTIC_BITS
+
+
+def expect(activity: Value, gain: Value) -> tuple[Value, Value]:
+    """The size that a residual should have: its logarithm in steps, and the size."""
+    level = clamp(activity + as_log(gain), -4 * ONE, 16 * ONE)
+    return level, exp2(level + fmt.SIZE_BITS * ONE)
+
+
 @dataclass(frozen=True)
 class Outlook:
     """What is known of a vector of points before the network runs."""
 
     linear: Value
-    activity: Value
-    level: Value  # The logarithm of the activity, in steps.
+    level: Value
+    size: Value
     features: list[Value]
     terms: list[Value]  # What the network's gates may add to the prediction.
 
 
 def look(around: Neighbours, row: Row, filter: Sequence[Value], preset: Preset) -> Outlook:
-    """Features are logarithms of sizes over the activity, so the data's scale cancels."""
-    step, activity = row.step, around.activity()
+    """Features are logarithms of sizes over the expected one, so the data's scale cancels."""
+    step, (activity, skipped) = row.step, around.activity()
     linear = around.filtered(filter[: preset.pairs - 1], step.filter_bits + filter[fmt.EXTRA_BITS])
-    own = log2(activity + STEP // 16)
-    level = own - fmt.ACTIVITY_BITS * ONE
-    to_units = fmt.ACTIVITY_BITS - step.step_bits
-    floor = (activity >> to_units + 1) + 1
-    reference = own - to_units * ONE
+    level, size = expect(activity, filter[fmt.GAIN])
+    to_units = fmt.SIZE_BITS - step.step_bits
+    floor = (size >> to_units + 1) + 1
 
-    def feature(size: Value) -> Value:
-        return log2(size + floor) - reference
+    def feature(length: Value) -> Value:
+        return log2(length + floor) - (level + step.step_bits * ONE)
 
     count = preset.detail or 2
     bends = [around.total(VALUES, n) - 2 * linear for n in range(max(count, preset.gates))]
     slopes = [abs(a - b) for a, b in (around.pair(VALUES, n) for n in range(count))]
-    skipped = sum(each & 1 for n in range(min(count, 4)) for each in around.pair(ACTIVITIES, n))
+    excess = clamp(level - as_log(filter[fmt.SCALE]), -8 * ONE, 8 * ONE)
+    distances = _distances_to_edges(row, around.cell)
+    # Beyond an edge the neighbours are mirrored, which suits the filter badly.
+    nearest = (kl.select(step.halved >= 3 - n, each, 3) for n, each in enumerate(distances))
+    nearness = 3 - kl.minimum(reduce(kl.minimum, nearest), 3)
     features = [
         kl.minimum(level, 4 * ONE),
-        clamp(filter[fmt.SCALE] * (ONE // 2) - level, -6 * ONE, 6 * ONE),
-        filter[fmt.SURPRISE] * (ONE // 4),
+        excess,
+        excess * filter[fmt.TRUST] >> fmt.STATISTIC_BITS,
+        as_log(filter[fmt.TRUST]),
         skipped * (ONE // 4),
+        nearness * (ONE // 2),
     ]
     if preset.detail:
-        features += [
-            kl.minimum(log2(step.symbols) - 12 * ONE >> 1, 0),
-            _nearness_to_edge(row, around.cell) * (ONE // 2),
-        ]
+        features.append(kl.minimum(log2(step.symbols) - 12 * ONE >> 1, 0))
+        for distance in distances:
+            is_near = kl.cast(i32, distance < 3)
+            features += [kl.cast(i32, distance == 0) * ONE, is_near * distance * (ONE // 2)]
         for n in range(count):
-            nearby = around.total(ACTIVITIES, n) + (activity >> 1) + STEP // 16
-            features += [log2(nearby) - own, feature(slopes[n]), feature(abs(bends[n]))]
-        for bend in bends[:2]:
-            size = log2(abs(bend) + floor) - log2(floor)
-            features.append(kl.select(bend < 0, -size, size))
+            nearby = clamp((around.total(ACTIVITIES, n) >> FLAG_BITS + 1) - activity, -1024, 1024)
+            features += [nearby, feature(slopes[n]), feature(abs(bends[n]))]
+        signed = log2(abs(bends[0]) + floor) - log2(floor)
+        features.append(kl.select(bends[0] < 0, -signed, signed))
     else:
         features += [feature(slopes[0] + slopes[1]), feature(abs(bends[0]) + abs(bends[1]))]
-    # Bounded by the activity, a poor correction cannot spoil a good filter. None is a constant,
-    # which would build up from level to level wherever residuals round to zero.
-    limit = kl.minimum(8 * activity + 2 * STEP >> to_units, 1 << 20)
+    # Bounded by the expected size, a poor correction cannot spoil a good filter. None is a
+    # constant, which would build up from level to level wherever residuals round to zero.
+    limit = kl.minimum(12 * size + STEP >> to_units, 1 << 14) << 2 * nearness
     terms = [clamp(bend, -limit, limit) for bend in bends[: preset.gates]]
     vectors = [kl.full(i32 * lanes(), feature) for feature in features]
-    return Outlook(linear, activity, level, vectors, terms)
+    return Outlook(linear, level, size, vectors, terms)
 
 
-def _nearness_to_edge(row: Row, cell: Value) -> Value:
-    """From 3 on a face of the chunk down to 0, along the axes that are being interpolated."""
+def _distances_to_edges(row: Row, cell: Value) -> list[Value]:
+    """Along the level's axes, from roughest to smoothest."""
     step = row.step
     axes = zip((row.z, row.y, row.columns(cell)), (step.nz, step.ny, step.nx), strict=True)
-    nearness = (
-        (3 - kl.minimum(at, size - 1 - at)) & -(step.halved >> axis & 1)
-        for axis, (at, size) in enumerate(axes)
-    )
-    return kl.minimum(reduce(kl.maximum, nearness, kl.full(i32, 0)), 3)
+    z, y, x = (kl.minimum(at, size - 1 - at) for at, size in axes)
+    order = step.rough, step.middle, step.smooth
+    return [kl.select(axis == 2, x, kl.select(axis == 1, y, z)) for axis in order]
 
 
 def run_network(features: list[Value], weights: Ref, kind: Value, preset: Preset) -> list[Value]:
@@ -181,7 +198,7 @@ def predict(
     *,
     step: Value,
 ) -> None:
-    """Leave each point's prediction and activity in its cell. Encoder and decoder share this."""
+    """Leave each point's prediction and expected size in its cell. Both directions share this."""
     crew, own = Crew.for_points(symbols.size), read_step(plan, step)
     for number, preset in each_preset(own):
         filter = read_filter(symbols, step)
@@ -200,7 +217,7 @@ def predict(
                     corrected = seen.linear + (change + (1 << GATE_BITS - 1) >> GATE_BITS)
                     chosen = choose_context(seen.level + scale, shape)
                     mean.value = kl.select(is_coded, corrected, mean.value)
-                    activity.value = kl.select(is_coded, seen.activity, activity.value)
+                    activity.value = kl.select(is_coded, seen.size, activity.value)
                     context.value = kl.select(is_coded, chosen, fmt.SILENT)
                 position = kl.cast(kl.index, run.row.start) + cell
                 pyramid.store(VALUES, position, value=mean.value)

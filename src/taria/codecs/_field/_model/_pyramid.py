@@ -58,7 +58,7 @@ class Row:
         starts = [kl.cast(kl.index, start) for start in step.base + 2 * rows * step.half + dx]
         return list(zip(starts[::2], starts[1::2], strict=True))
 
-    def columns(self, cell: Value) -> Value:
+    def columns(self, cell: kl.Operand) -> Value:
         return 2 * (kl.cast(i32, cell) + iota()) + self.step.parity
 
     def read_levels(self, levels: Ref, cell: Value) -> Value:

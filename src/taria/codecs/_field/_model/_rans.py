@@ -1,7 +1,7 @@
 """One thread's lanes of the entropy coder: rANS over 32 tokens, raw bits and an escape.
 
-`taria.entropy` takes all its table indexes before it starts. This coder stops after each pass, since
-the next one's tables depend on what it decoded.
+`taria.entropy` takes all its table indexes before it starts. This coder stops after each pass,
+since the next one's tables depend on what it decoded.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The kernels that write and read a stream: each lane's state and length, then each lane's words."""
+"""Writing and reading a stream: each lane's state and length, then each lane's words."""
 
 from collections.abc import Callable, Iterator
 
@@ -23,7 +23,7 @@ def own_lanes(count: Value) -> Iterator[Value]:
 
 
 def own_positions(
-    lane: Value, count: Value, origin: Value, symbols: Value, *, backwards: bool = False
+    lane: Value, count: Value, origin: kl.Operand, symbols: Value, *, backwards: bool = False
 ) -> Iterator[Value]:
     """Loop over a lane's symbols in a run. Each group of lanes takes one stretch of it."""
     vectors = divide(symbols + fmt.GROUP - 1, fmt.GROUP)
