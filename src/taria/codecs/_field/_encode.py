@@ -84,7 +84,11 @@ def _within(
     plateau = sample.plateau(bound)
     kept = {fill, 0 if settings.keep_zeros else None, plateau} - {None}
     skipped = _union(*(values == values.dtype.type(value) for value in kept))
-    skipped, extremes = _set_outliers_aside(values, skipped, bound)
+    # A plateau near the other values may count among them, which spares a masked search.
+    extremes = _extremes(values, None) if fill is None and plateau is not None else None
+    near = min(_lattice.SINGLE_REACH * bound, _LARGEST_INTEGER)
+    if not (extremes and -near <= extremes[0] <= extremes[1] <= near):
+        skipped, extremes = _set_outliers_aside(values, skipped, bound)
     if extremes is None:
         return None
     if skipped is not None:

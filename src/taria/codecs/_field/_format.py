@@ -54,7 +54,7 @@ class Preset:
     @property
     def widths(self) -> tuple[int, ...]:
         """Of the network's layers, from its features to its outputs."""
-        return 14 + 3 * self.detail if self.detail else 8, *self.hidden, 2 + self.gates
+        return 16 + 3 * self.detail if self.detail else 8, *self.hidden, 2 + self.gates
 
 
 PRESETS = {

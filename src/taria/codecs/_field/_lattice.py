@@ -31,7 +31,7 @@ MOST_STEPS_FROM_ZERO = 2.0**40
 MOST_STEPS_ACROSS = 2.0 ** (LEVEL_BITS - 1)
 _ROOMY_BITS = 23  # A filter's sum has room for differences of about this length.
 _BLOCK = 1 << 15  # Values, so that intermediates stay in the cache.
-_SINGLE_REACH = 2.0**15  # In radii. Up to here, float32's rounding takes 1/256 of the bound.
+SINGLE_REACH = 2.0**15  # In radii. Up to here, float32's rounding takes 1/256 of the bound.
 _PATCH_BITS = 24
 _WIDE, _CLIPPED, _SINGLE = 1, 2, 4  # Flags.
 
@@ -143,7 +143,7 @@ def _fit_lattice(
     (low, high), (least, most) = extremes, _limits(dtype)
     steps, largest = (high - low) / (2 * radius), max(-low, high)
     step_bits = min(max(_ROOMY_BITS - math.frexp(steps)[1], 0), MOST_STEP_BITS)
-    is_single = dtype == np.float32 and largest <= _SINGLE_REACH * radius and 1e-25 < radius < 1e25
+    is_single = dtype == np.float32 and largest <= SINGLE_REACH * radius and 1e-25 < radius < 1e25
     # The first term covers the unit's own rounding. The others grow with the distance from zero.
     safe = radius * (1 - 2.0**-20) - largest * (1.01 * 2.0**-23 if is_single else 2.0**-50)
     unit = _parse_unit(struct.pack(">d", math.ldexp(2 * safe, -step_bits))[:4])

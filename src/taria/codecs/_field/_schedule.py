@@ -1,6 +1,6 @@
 """From a chunk's shape and its list of levels to a plan: one row of numbers for each step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import permutations, product
 from typing import Any, NamedTuple
@@ -40,16 +40,18 @@ class Level(NamedTuple):
     def code(self) -> int:
         return _ORDERS.index(self.order) + 6 * (self.halved - 1)
 
-    def suits(self, shape: Sequence[int]) -> bool:
-        is_open = [shape[axis] > 1 for axis in self.order]
-        return is_open == sorted(is_open) and self.halved <= sum(is_open)
+    def suits(self, shape: Shape) -> bool:
+        first, second, third = (shape[axis] > 1 for axis in self.order)
+        return first <= second <= third and self.halved <= first + second + third
 
-    def coarsen(self, shape: Sequence[int]) -> tuple[int, ...]:
-        halved = self.order[-self.halved :]
-        return tuple((size + 1) // 2 if axis in halved else size for axis, size in enumerate(shape))
+    def coarsen(self, shape: Shape) -> Shape:
+        sizes = list(shape)
+        for axis in self.order[-self.halved :]:
+            sizes[axis] = (sizes[axis] + 1) // 2
+        return tuple(sizes)
 
-    def steps(self, shape: Sequence[int]) -> int:
-        rank = sum(size > 1 for size in shape)
+    def steps(self, shape: Shape) -> int:
+        rank = 3 - shape.count(1)
         return 1 + 2**rank - 2 ** (rank - self.halved)
 
 

@@ -35,7 +35,7 @@ def survey(levels: NDArray[np.int32], skipped: NDArray[np.bool_] | None, step_bi
             return math.inf
         return costs[axis][min(octaves[axis] + ahead, _OCTAVES - 1)]
 
-    while rank := sum(size > 1 for size in shape):
+    while rank := 3 - shape.count(1):
         order = tuple(sorted(range(3), key=cost, reverse=True))
         level = Level(order, 1)
         while level.halved < rank:

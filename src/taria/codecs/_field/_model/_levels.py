@@ -1,6 +1,6 @@
 """Coding a chunk of integers, coarse to fine: the kernels of a step, and the steps in order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from jax import Array
 
@@ -8,14 +8,21 @@ from taria import lang as kl
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._format import Step
 from taria.codecs._field._model import _stream
-from taria.codecs._field._model._bits import Crew, lanes, log2, put, variable
+from taria.codecs._field._model._bits import Crew, lanes, put, variable
 from taria.codecs._field._model._fit import fit
-from taria.codecs._field._model._predict import FLAG_BITS, LEAST_SIZE, ONE, STEP, as_log, predict
+from taria.codecs._field._model._predict import (
+    FLAG_BITS,
+    ONE,
+    Prediction,
+    each_preset,
+    predictions,
+    read_filter,
+    settle,
+)
 from taria.codecs._field._model._pyramid import (
     ACTIVITIES,
     VALUES,
     Plan,
-    Run,
     merge_halves,
     own_runs,
     read_step,
@@ -24,11 +31,11 @@ from taria.codecs._field._model._pyramid import (
 from taria.codecs._field._model._rans import Tables
 from taria.codecs._field._model._stream import Entries, Heads, Lasts
 from taria.codecs._field._model._weights import Weights
-from taria.lang import Ref, Value, i16, i32, u32
+from taria.lang import Ref, Value, i16, i32
 
 _LANES_AT = Step._fields.index("lanes")
 _FIRST_ACTIVITY = 6 * ONE << FLAG_BITS
-_MOST_RESIDUAL = 0xFFFF  # As far as an activity is concerned.
+_Best, _Fast = kl.In[i32, fmt.KINDS, "best"], kl.In[i32, fmt.KINDS, "fast"]
 
 
 def encode_levels(
@@ -43,10 +50,9 @@ def encode_levels(
     for step in range(1, fmt.STEPS):
         symbols = fit(plan, levels, mask, pyramid, symbols, step=step)
         observe(plan, levels, mask, symbols, pyramid, step=step)
-        pyramid, contexts = predict(
-            plan, *weights.networks, mask, symbols, pyramid, contexts, step=step
+        pyramid, contexts, symbols = quantize(
+            plan, *weights.networks, levels, mask, pyramid, contexts, symbols, step=step
         )
-        pyramid, symbols = quantize(plan, levels, contexts, pyramid, symbols, step=step)
     words, heads = write_symbols(plan, *weights.tables, levels, symbols, contexts)
     return *_stream.pack(plan, words, heads, lanes_at=_LANES_AT), collect(plan, mask, pyramid)
 
@@ -93,48 +99,58 @@ def begin(
                 pyramid[VALUES, cell], pyramid[ACTIVITIES, cell] = 0, _FIRST_ACTIVITY
 
 
-def _settling(
-    plan: Ref, contexts: Ref, symbols: Ref, pyramid: Ref, step: Value
-) -> Iterator[tuple[Run, Value, Value, kl.Variable]]:
-    """Loop over a pass's predictions, with a variable for their residuals.
-
-    A step that is no pass refines the pyramid instead.
-    """
-    crew, own = Crew.for_points(contexts.size), read_step(plan, step)
-    to_activity = as_log(symbols[step * fmt.FILTER + fmt.GAIN]) + (fmt.SIZE_BITS + 1) * ONE
-    for run in own_runs(crew, own):
-        with kl.when(own.kind < 0) as otherwise:
-            refine(run, pyramid)
-        with otherwise():
-            for cell in run.cells():
-                position = kl.cast(kl.index, run.row.start) + cell
-                mean, prior = (pyramid.load(plane, position, lanes=lanes()) for plane in range(2))
-                is_coded = contexts.load(run.symbol(cell), lanes=lanes()) != fmt.SILENT
-                residual = variable(0)
-                yield run, cell, mean, residual
-                steps = kl.select(is_coded, residual.value, 0)
-                size = kl.cast(i32, kl.minimum(kl.cast(u32, abs(steps)), _MOST_RESIDUAL)) * STEP
-                blended = log2(prior + size + LEAST_SIZE) - to_activity << FLAG_BITS
-                activity = kl.select(is_coded, blended, prior & -1 << FLAG_BITS | 1)
-                pyramid.store(VALUES, position, value=mean + (steps << own.step_bits))
-                pyramid.store(ACTIVITIES, position, value=activity)
-            run.fill_halos(pyramid)
-
-
 @kl.kernel(guarded=False)
 def quantize(
     plan: Plan,
+    best: _Best,
+    fast: _Fast,
     levels: kl.In[i32, "n"],
-    contexts: kl.In[i16, "symbols"],
+    mask: kl.In[i16, "words"],
     pyramid: kl.InOut[i32, 2, "cells"],
+    contexts: kl.InOut[i16, "symbols"],
     symbols: kl.InOut[i32, "symbols"],
     *,
     step: Value,
 ) -> None:
-    for run, cell, mean, residual in _settling(plan, contexts, symbols, pyramid, step):
-        bits = run.row.step.step_bits
-        residual.value = run.row.read_levels(levels, cell) - mean + (1 << bits >> 1) >> bits
-        put(symbols, run.symbol(cell), residual.value, run.room(cell))
+    """An encoder's whole step: `predict` and `restore` in one sweep."""
+    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    _refine_if_due(crew, own, pyramid)
+    for number, preset in each_preset(own):
+        filter, weights = read_filter(symbols, step), (best, fast)[number]
+        for run in own_runs(crew, own):
+            starts = run.row.neighbours(plan, step, preset.pairs)
+            for cell, guess in predictions(run, starts, filter, preset, weights, mask, pyramid):
+                error = run.row.read_levels(levels, cell) - guess.mean
+                residual = error + (1 << own.step_bits >> 1) >> own.step_bits
+                settle(run, cell, pyramid, guess, residual, filter[fmt.GAIN])
+                put(contexts, run.symbol(cell), guess.context, run.room(cell))
+                put(symbols, run.symbol(cell), residual, run.room(cell))
+            run.fill_halos(pyramid)
+
+
+@kl.kernel(guarded=False)
+def predict(
+    plan: Plan,
+    best: _Best,
+    fast: _Fast,
+    mask: kl.In[i16, "words"],
+    symbols: kl.In[i32, "symbols"],
+    pyramid: kl.InOut[i32, 2, "cells"],
+    contexts: kl.InOut[i16, "symbols"],
+    *,
+    step: Value,
+) -> None:
+    """Leave each point's prediction in its cell, until its symbol has been read."""
+    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    for number, preset in each_preset(own):
+        filter, weights = read_filter(symbols, step), (best, fast)[number]
+        for run in own_runs(crew, own):
+            starts = run.row.neighbours(plan, step, preset.pairs)
+            for cell, guess in predictions(run, starts, filter, preset, weights, mask, pyramid):
+                position = kl.cast(kl.index, run.row.start) + cell
+                pyramid.store(VALUES, position, value=guess.mean)
+                pyramid.store(ACTIVITIES, position, value=guess.size)
+                put(contexts, run.symbol(cell), guess.context, run.room(cell))
 
 
 @kl.kernel(guarded=False)
@@ -146,8 +162,25 @@ def restore(
     *,
     step: Value,
 ) -> None:
-    for run, cell, _, residual in _settling(plan, contexts, symbols, pyramid, step):
-        residual.value = symbols.load(run.symbol(cell), lanes=lanes())
+    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    _refine_if_due(crew, own, pyramid)
+    with kl.when(own.kind >= 0):
+        gain = read_filter(symbols, step)[fmt.GAIN]
+        for run in own_runs(crew, own):
+            for cell in run.cells():
+                position = kl.cast(kl.index, run.row.start) + cell
+                mean, size = (pyramid.load(plane, position, lanes=lanes()) for plane in range(2))
+                context, residual = (
+                    each.load(run.symbol(cell), lanes=lanes()) for each in (contexts, symbols)
+                )
+                settle(run, cell, pyramid, Prediction(mean, size, context), residual, gain)
+            run.fill_halos(pyramid)
+
+
+def _refine_if_due(crew: Crew, step: Step, pyramid: Ref) -> None:
+    with kl.when(step.kind < 0):
+        for run in own_runs(crew, step):
+            refine(run, pyramid)
 
 
 @kl.kernel(guarded=False, zeroed=False)

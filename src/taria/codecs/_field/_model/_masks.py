@@ -14,7 +14,8 @@ from taria.lang import Operand, Ref, Value, i16, i32, u16, u32
 _WORDS, _STRIP, _ROW, _SLICE = range(4)  # The settings, all counted in words.
 Settings = kl.In[i32, 4]
 _POINT_BITS, _WORD_BITS = 12, 8  # Of the contexts.
-Counts = kl.Out[i32, fmt.MOST_STRIPS, (1 << _POINT_BITS) + (1 << _WORD_BITS)]
+_CALM = (1 << _POINT_BITS) + (1 << _WORD_BITS)  # Two more, for words amid all 0s or all 1s.
+Counts = kl.Out[i32, fmt.MOST_STRIPS, _CALM + 2]
 Lengths = kl.Out[i32, fmt.MOST_STRIPS]
 _SURE = 0xE000  # The chance, out of 2^16, from which a guess at a whole word is worth coding.
 _MEMORY = 1023  # A context's counts are halved when they reach this.
@@ -58,27 +59,30 @@ def _code_word(
 
     row, slice = settings[_ROW], settings[_SLICE]
     left, above, behind = earlier(1), earlier(row), earlier(slice)
-    two_above, behind_above, behind_below = map(earlier, (2 * row, slice + row, slice - row))
-    repeats = (above == behind_above) & (left == earlier(slice + 1))
-    guess = kl.select(repeats, behind, above)
-    wide_above = widened(row)
-    signs = (
-        repeats,
-        above == behind,
-        above == two_above,
-        behind == behind_below,
-        left == earlier(row + 1),
-        (guess == 0) | (guess == 0xFFFF),
-        wide_above >> 17 & 1 == wide_above >> 18 & 1,
-        left >> 15 == guess & 1,
-    )
-    situation = (1 << _POINT_BITS) + sum(kl.cast(i32, sign) << n for n, sign in enumerate(signs))
-    history = kl.cast(u32, counts[strip, situation])
-    is_guessed, word = kl.Variable(False), kl.Variable(guess)
+    guess, situation = kl.Variable(above), kl.Variable(kl.cast(i32, above & 1) + _CALM)
+    is_calm = (above + 1 & 0xFFFE == 0) & (left == above) & (behind == above)
+    with kl.when(~is_calm):
+        repeats = (above == earlier(slice + row)) & (left == earlier(slice + 1))
+        guess.value = kl.select(repeats, behind, above)
+        signs = (
+            repeats,
+            above == behind,
+            above == earlier(2 * row),
+            behind == earlier(slice - row),
+            left == earlier(row + 1),
+            guess.value + 1 & 0xFFFE == 0,
+            above >> 15 == earlier(row - 1) & 1,
+            left >> 15 == guess.value & 1,
+        )
+        number = sum(kl.cast(i32, sign) << n for n, sign in enumerate(signs))
+        situation.value = kl.full(i32, number + (1 << _POINT_BITS))
+    history = kl.cast(u32, counts[strip, situation.value])
+    is_guessed, word = kl.Variable(False), kl.Variable(guess.value)
     with kl.when(_chance(history) >= _SURE):
-        is_guessed.value = decide(_chance(history), known == guess)
+        is_guessed.value = decide(_chance(history), known == guess.value)
     with kl.when(~is_guessed.value):
-        wide_behind, so_far = widened(slice), left >> 14
+        wide_above, wide_behind, so_far = widened(row), widened(slice), left >> 14
+        two_above, behind_above, behind_below = map(earlier, (2 * row, slice + row, slice - row))
         for x in range(16):
             context = (
                 so_far >> x & 3
@@ -93,7 +97,7 @@ def _code_word(
             counts[strip, context] = kl.cast(i32, _counted(seen, bit))
             so_far |= kl.cast(u32, bit) << x + 2
         word.value = so_far >> 2
-    counts[strip, situation] = kl.cast(i32, _counted(history, word.value == guess))
+    counts[strip, situation.value] = kl.cast(i32, _counted(history, word.value == guess.value))
     return word.value
 
 

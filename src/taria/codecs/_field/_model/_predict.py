@@ -4,15 +4,15 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 from taria import lang as kl
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._format import LOG_BITS, Preset, Step
-from taria.codecs._field._model._bits import Crew, clamp, exp2, lanes, log2, put, variable
-from taria.codecs._field._model._pyramid import ACTIVITIES, VALUES, Plan, Row, own_runs, read_step
-from taria.lang import Ref, Value, i16, i32
+from taria.codecs._field._model._bits import clamp, exp2, lanes, log2, variable
+from taria.codecs._field._model._network import run_network
+from taria.codecs._field._model._pyramid import ACTIVITIES, VALUES, Row, Run
+from taria.lang import Ref, Value, i32, u32
 
 ONE = 1 << LOG_BITS
 STEP = 1 << fmt.SIZE_BITS  # One step of the quantizer, as a size.
@@ -20,8 +20,8 @@ LEAST_SIZE = STEP // 16
 # An activity is the logarithm of a size, less its pass's gain. These bits below it are 1 if its
 # point was skipped, so that a sum of activities also counts those.
 FLAG_BITS = 4
-BLOCK = 4  # Outputs of a layer that are summed together.
 GATE_BITS = LOG_BITS + 3
+_MOST_RESIDUAL = 0xFFFF  # As far as an activity is concerned.
 
 
 def each_preset(step: Step) -> Iterator[tuple[int, Preset]]:
@@ -113,20 +113,23 @@ def look(around: Neighbours, row: Row, filter: Sequence[Value], preset: Preset) 
     ]
     if preset.detail:
         features.append(kl.minimum(log2(step.symbols) - 12 * ONE >> 1, 0))
+        features.append(filter[fmt.EXTRA_BITS] * (ONE // 2))
         for distance in distances:
             is_near = kl.cast(i32, distance < 3)
             features += [kl.cast(i32, distance == 0) * ONE, is_near * distance * (ONE // 2)]
         for n in range(count):
             nearby = clamp((around.total(ACTIVITIES, n) >> FLAG_BITS + 1) - activity, -1024, 1024)
             features += [nearby, feature(slopes[n]), feature(abs(bends[n]))]
-        signed = log2(abs(bends[0]) + floor) - log2(floor)
-        features.append(kl.select(bends[0] < 0, -signed, signed))
+        for bend in bends[:2]:
+            length = log2(abs(bend) + floor) - log2(floor)
+            features.append(kl.select(bend < 0, -length, length))
     else:
         features += [feature(slopes[0] + slopes[1]), feature(abs(bends[0]) + abs(bends[1]))]
     # Bounded by the expected size, a poor correction cannot spoil a good filter. None is a
     # constant, which would build up from level to level wherever residuals round to zero.
     limit = kl.minimum(12 * size + STEP >> to_units, 1 << 14) << 2 * nearness
-    terms = [clamp(bend, -limit, limit) for bend in bends[: preset.gates]]
+    caution = kl.select(nearness == 0, kl.minimum(filter[fmt.EXTRA_BITS], 3), 0)
+    terms = [clamp(bend, -limit, limit) >> caution for bend in bends[: preset.gates]]
     vectors = [kl.full(i32 * lanes(), feature) for feature in features]
     return Outlook(linear, level, size, vectors, terms)
 
@@ -138,38 +141,6 @@ def _distances_to_edges(row: Row, cell: Value) -> list[Value]:
     z, y, x = (kl.minimum(at, size - 1 - at) for at, size in axes)
     order = step.rough, step.middle, step.smooth
     return [kl.select(axis == 2, x, kl.select(axis == 1, y, z)) for axis in order]
-
-
-def run_network(features: list[Value], weights: Ref, kind: Value, preset: Preset) -> list[Value]:
-    """Dense layers on pairs of 16-bit numbers. `_weights.pack` gives the order of `weights`."""
-    memory = kl.scratch(i32, sum(preset.widths) // 2, lanes())
-
-    def store(slot: Any, low: Value, high: Value) -> None:
-        memory.store(slot, 0, value=low & 0xFFFF | high << 16)
-
-    def sums(first_input: int, inputs: int, start: Any, count: int) -> list[Value]:
-        totals = [weights[kind, start + n] for n in range(count)]
-        for slot in range(inputs // 2):
-            pair = memory.load(first_input + slot, 0, lanes=lanes())
-            for n in range(count):
-                totals[n] += kl.dot_pairs(pair, weights[kind, start + (slot + 1) * count + n])
-        return [total >> fmt.WEIGHT_BITS for total in totals]
-
-    for slot, pair in enumerate(zip(features[::2], features[1::2], strict=True)):
-        store(slot, *pair)
-    first_input = start = 0
-    for inputs, outputs in pairwise(preset.widths[:-1]):
-        per_output = inputs // 2 + 1
-        for block in kl.loop(0, outputs // BLOCK):
-            totals = sums(first_input, inputs, start + block * BLOCK * per_output, BLOCK)
-            units = [clamp(total, 0, 0x7FFF) for total in totals]
-            for n in range(0, BLOCK, 2):
-                store(first_input + (inputs + n) // 2 + block * (BLOCK // 2), *units[n : n + 2])
-        first_input, start = first_input + inputs // 2, start + outputs * per_output
-    inputs, outputs = preset.widths[-2:]
-    count = min(outputs, BLOCK)
-    blocks = (start + first * (inputs // 2 + 1) for first in range(0, outputs, count))
-    return [total for block in blocks for total in sums(first_input, inputs, block, count)]
 
 
 def choose_context(log_scale: Value, shape: Value) -> Value:
@@ -186,40 +157,49 @@ def read_filter(symbols: Ref, step: Value) -> list[Value]:
     return [symbols[step * fmt.FILTER + n] for n in range(fmt.FILTER)]
 
 
-@kl.kernel(guarded=False)
-def predict(
-    plan: Plan,
-    best: kl.In[i32, fmt.KINDS, "best"],
-    fast: kl.In[i32, fmt.KINDS, "fast"],
-    mask: kl.In[i16, "words"],
-    symbols: kl.In[i32, "symbols"],
-    pyramid: kl.InOut[i32, 2, "cells"],
-    contexts: kl.InOut[i16, "symbols"],
-    *,
-    step: Value,
+class Prediction(NamedTuple):
+    """Of a vector of points. A skipped one has a silent context, and an activity for its size."""
+
+    mean: Value
+    size: Value
+    context: Value
+
+
+def predictions(
+    run: Run,
+    starts: Sequence[tuple[Value, Value]],
+    filter: Sequence[Value],
+    preset: Preset,
+    weights: Ref,
+    mask: Ref,
+    pyramid: Ref,
+) -> Iterator[tuple[Value, Prediction]]:
+    """Loop over a run's cells. An encoder and a decoder share this."""
+    for cell in run.cells():
+        around, is_coded = Neighbours(pyramid, starts, cell), ~run.row.read_mask(mask, cell)
+        # A skipped point still gets a value, so that its neighbours need no special case.
+        mean, size = (variable(around.total(plane, 0) >> 1) for plane in (VALUES, ACTIVITIES))
+        context = variable(fmt.SILENT)
+        with kl.when(kl.any_lane(is_coded)):
+            seen = look(around, run.row, filter, preset)
+            scale, shape, *gates = run_network(seen.features, weights, run.row.step.kind, preset)
+            change = sum(gate * term for gate, term in zip(gates, seen.terms, strict=True))
+            corrected = seen.linear + (change + (1 << GATE_BITS - 1) >> GATE_BITS)
+            mean.value = kl.select(is_coded, corrected, mean.value)
+            size.value = kl.select(is_coded, seen.size, size.value)
+            chosen = choose_context(seen.level + scale, shape)
+            context.value = kl.select(is_coded, chosen, fmt.SILENT)
+        yield cell, Prediction(mean.value, size.value, context.value)
+
+
+def settle(
+    run: Run, cell: Value, pyramid: Ref, prediction: Prediction, residual: Value, gain: Value
 ) -> None:
-    """Leave each point's prediction and expected size in its cell. Both directions share this."""
-    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
-    for number, preset in each_preset(own):
-        filter = read_filter(symbols, step)
-        for run in own_runs(crew, own):
-            starts = run.row.neighbours(plan, step, preset.pairs)
-            for cell in run.cells():
-                around, is_coded = Neighbours(pyramid, starts, cell), ~run.row.read_mask(mask, cell)
-                # A skipped point still gets a value, so that its neighbours need no special case.
-                mean, activity = (variable(around.total(p, 0) >> 1) for p in (VALUES, ACTIVITIES))
-                context = variable(fmt.SILENT)
-                with kl.when(kl.any_lane(is_coded)):
-                    seen = look(around, run.row, filter, preset)
-                    weights = (best, fast)[number]
-                    scale, shape, *gates = run_network(seen.features, weights, own.kind, preset)
-                    change = sum(gate * term for gate, term in zip(gates, seen.terms, strict=True))
-                    corrected = seen.linear + (change + (1 << GATE_BITS - 1) >> GATE_BITS)
-                    chosen = choose_context(seen.level + scale, shape)
-                    mean.value = kl.select(is_coded, corrected, mean.value)
-                    activity.value = kl.select(is_coded, seen.size, activity.value)
-                    context.value = kl.select(is_coded, chosen, fmt.SILENT)
-                position = kl.cast(kl.index, run.row.start) + cell
-                pyramid.store(VALUES, position, value=mean.value)
-                pyramid.store(ACTIVITIES, position, value=activity.value)
-                put(contexts, run.symbol(cell), context.value, run.room(cell))
+    """Store the points' values and activities."""
+    (mean, prior, context), position = prediction, kl.cast(kl.index, run.row.start) + cell
+    steps = kl.select(context != fmt.SILENT, residual, 0)
+    size = kl.cast(i32, kl.minimum(kl.cast(u32, abs(steps)), _MOST_RESIDUAL)) * STEP
+    blended = log2(prior + size + LEAST_SIZE) - (as_log(gain) + (fmt.SIZE_BITS + 1) * ONE)
+    activity = kl.select(context != fmt.SILENT, blended << FLAG_BITS, prior & -1 << FLAG_BITS | 1)
+    pyramid.store(VALUES, position, value=mean + (steps << run.row.step.step_bits))
+    pyramid.store(ACTIVITIES, position, value=activity)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria.codecs._field import _format as fmt
-from taria.codecs._field._model._predict import BLOCK
+from taria.codecs._field._model._network import BLOCK
 from taria.codecs._field._tables import coder_tables
 
 
