@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("fields", type=Path, help="a directory of .npy files")
     parser.add_argument("output", type=Path)
     parser.add_argument("--examples", type=int, default=3000)
-    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--steps", type=int, default=120_000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     real = [np.load(path) for path in sorted(options.fields.glob("*.npy"))]
