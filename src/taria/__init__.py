@@ -73,6 +73,7 @@ _PACKAGES = (
     "runtime",
     "targets",
     "trace",
+    "training",
 )
 _HOMES = {
     "Module": "runtime",

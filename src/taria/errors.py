@@ -19,7 +19,9 @@ __all__ = [
     "StreamError",
     "TargetError",
     "TariaError",
+    "TrainingError",
     "UnsupportedError",
+    "UntrainedWarning",
     "VerificationError",
 ]
 
@@ -105,6 +107,14 @@ class ArgumentError(TariaError):
 
 class VerificationError(TariaError):
     """A compiled function does not give JAX's answer."""
+
+
+class TrainingError(TariaError):
+    """A run cannot go on."""
+
+
+class UntrainedWarning(UserWarning):
+    """A codec is compiled with random weights."""
 
 
 def _choices_hint(given: object, choices: Iterable[str]) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache, wraps
-from importlib.resources import files
 from pathlib import Path
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -20,20 +19,28 @@ _R = TypeVar("_R")
 
 
 def read_weights(path: PathLike) -> Weights:
+    return parse_weights(read_bytes(path), path)
+
+
+def parse_weights(data: bytes, name: PathLike) -> Weights:
     try:
-        return safetensors.numpy.load(read_bytes(path))
+        return safetensors.numpy.load(data)
     except (SafetensorError, KeyError, TypeError) as error:
-        raise FileError(f"{path} is not a readable safetensors file: {error}") from None
+        raise FileError(f"{name} is not a readable safetensors file: {error}") from None
 
 
 def write_weights(path: PathLike, weights: Weights) -> None:
     write_atomically({Path(path): safetensors.numpy.save(weights)})
 
 
+def shipped_path(name: str) -> Path:
+    return Path(__file__).with_name(f"{name}.safetensors")
+
+
 @cache
 def shipped_weights(name: str) -> Weights:
     # NumPy arrays, never JAX's: the first call may come while a function is being traced.
-    return safetensors.numpy.load((files(__name__) / f"{name}.safetensors").read_bytes())
+    return read_weights(shipped_path(name))
 
 
 class defaults_to_shipped(Generic[_P, _R]):

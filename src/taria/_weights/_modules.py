@@ -9,7 +9,8 @@ import numpy as np
 from flax import nnx
 
 from taria._files import PathLike
-from taria._weights import Weights, read_weights, write_weights
+from taria._weights import Weights, write_weights
+from taria._weights._choice import chosen_weights
 from taria.errors import FileError, ModelError
 from taria.runtime import TensorType
 
@@ -28,15 +29,21 @@ class HasIntegers(nnx.Module):
 
 def save(module: nnx.Module, path: PathLike) -> None:
     """Write a module's variables, entropy tables and integer networks as a safetensors file."""
+    write_weights(path, weights_of(module))
+
+
+def weights_of(module: nnx.Module) -> Weights:
     weights = {name: np.asarray(variable[...]) for name, variable in _variables(module)}
     for name, part in _parts(module, HasIntegers):
         weights |= {f"{name}:{key}": array for key, array in part._integers().items()}
-    write_weights(path, {name: np.array(array, order="C") for name, array in weights.items()})
+    return {name: np.array(array, order="C") for name, array in weights.items()}
 
 
 def load(module: _Module, path: PathLike) -> _Module:
     """A copy of `module` with the weights that `save` wrote for one of the same structure."""
-    weights, loaded = read_weights(path), nnx.clone(module)
+    (weights, path), loaded = chosen_weights(path), nnx.clone(module)
+    if "checkpoint:step" in weights:
+        raise FileError(f"{path} is the checkpoint of an unfinished run", hint="let that finish")
     for name, variable in _variables(loaded):
         wanted, found = TensorType.of(variable.get_value()), weights.pop(name, None)
         if found is None or TensorType.of(found) != wanted:

@@ -12,10 +12,11 @@ from taria.cli._conformance import conformance
 from taria.cli._describe import inspect, targets
 from taria.cli._export import export
 from taria.cli._run import run
+from taria.cli._train import train
 from taria.errors import TariaError
 
 _app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (compress, decompress, export, run, inspect, targets, conformance):
+for _command in (compress, decompress, train, export, run, inspect, targets, conformance):
     _app.command()(_command)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from taria._files import InputFile, atomic_output
-from taria.cli._paths import check_outputs
+from taria.cli._paths import check_new_output
 from taria.cli._progress import byte_progress
 from taria.errors import ArgumentError, FileError
 
@@ -62,7 +62,7 @@ def compress(
     with closing(InputFile(file)) as source:
         output = output or file.with_suffix(".trz")
         sources, metadata = read_contents(source, scratch=output.parent)
-        _check_output(output, file, force)
+        check_new_output(output, inputs=[file], force=force)
         total = sum(math.prod(each.shape) * each.dtype.itemsize for each in sources)
         with (
             byte_progress("compressing", total) as advance,
@@ -91,7 +91,7 @@ def decompress(
 
     codec, start = open_codec(model, target), time.perf_counter()
     with closing(Archive(file)) as archive:
-        _check_output(output, file, force)
+        check_new_output(output, inputs=[file], force=force)
         write = writer_for(output)
         total = sum(entry.nbytes for entry in archive.entries)
         with (
@@ -107,12 +107,6 @@ def decompress(
 
             write(Output(output, restored, archive.entries, archive.metadata, counted_slabs))
     print(f"wrote {output}: {total:,} bytes in the arrays, {_speed(total, start)}")
-
-
-def _check_output(output: Path, source: Path, force: bool) -> None:
-    check_outputs([output], inputs=[source])
-    if output.is_file() and not force:
-        raise FileError(f"{output} already exists", hint="replace it with --force")
 
 
 def _parse_number(text: str) -> float:

@@ -23,6 +23,12 @@ def check_outputs(outputs: Sequence[Path], *, inputs: Sequence[Path]) -> None:
             raise FileError(f"{output} is named for two outputs")
 
 
+def check_new_output(output: Path, *, inputs: Sequence[Path], force: bool) -> None:
+    check_outputs([output], inputs=inputs)
+    if output.is_file() and not force:
+        raise FileError(f"{output} already exists", hint="replace it with --force")
+
+
 def read_array(path: Path) -> NDArray[Any]:
     data = read_bytes(path)
     if not data.startswith(np.lib.format.MAGIC_PREFIX):

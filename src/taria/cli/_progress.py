@@ -1,4 +1,4 @@
-"""A progress bar, where there is a terminal to show it."""
+"""Progress bars, where there is a terminal to show them."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -22,3 +22,25 @@ def byte_progress(activity: str, total: int) -> Iterator[Callable[[int], None]]:
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(activity, total=total)
         yield lambda count: bar.advance(task, count)
+
+
+@contextmanager
+def step_progress(activity: str, total: int) -> Iterator[Callable[[int, str], None]]:
+    """A function to call with the steps done so far, and a note on them."""
+    if not sys.stderr.isatty():
+        yield lambda done, note: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.SpinnerColumn(),
+        *progress.Progress.get_default_columns(),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+    )
+    console, is_shared = Console(stderr=True), sys.stdout.isatty()
+    with progress.Progress(
+        *columns, console=console, transient=True, redirect_stdout=is_shared
+    ) as bar:
+        task = bar.add_task(activity, total=total, note="")
+        yield lambda done, note: bar.update(task, completed=done, note=note)

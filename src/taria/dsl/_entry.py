@@ -30,6 +30,7 @@ class Entry:
     tape: ClosedJaxpr
     source: SourceLine | None
     flags: tuple[str, ...]
+    weights: str = ""  # The hash of the file that its model loaded.
 
 
 def trace_entry(function: Callable[..., Any], examples: Sequence[Any], name: str) -> Entry:

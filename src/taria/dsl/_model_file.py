@@ -18,8 +18,8 @@ _PRELUDE = {name: getattr(dsl, name) for name in dsl.__all__ if name != "nearest
 
 
 @contextmanager
-def open_model(file: PathLike) -> Iterator[dict[str, Callable[..., Any]]]:
-    """Run a model file and yield its entry points, by name.
+def open_model(file: PathLike) -> Iterator[ModuleType]:
+    """Run a model file.
 
     Inside the block, the file can import the modules beside it, as a script can.
     """
@@ -38,7 +38,7 @@ def open_model(file: PathLike) -> Iterator[dict[str, Callable[..., Any]]]:
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
     try:
         _execute(source, path, module)
-        yield _entry_points(module, path)
+        yield module
     finally:
         sys.modules.pop(module.__name__, None)
         if directory in sys.path:
@@ -57,8 +57,5 @@ def _execute(source: bytes, path: Path, module: ModuleType) -> None:
         raise
 
 
-def _entry_points(module: ModuleType, path: Path) -> dict[str, Callable[..., Any]]:
-    found = {name: value for name, value in vars(module).items() if gpu._launch_of(value)}
-    if not found:
-        raise ModelError(f"{path} has no entry point", hint="mark a function with @gpu.kernel")
-    return found
+def entry_points(file: ModuleType) -> dict[str, Callable[..., Any]]:
+    return {name: value for name, value in vars(file).items() if gpu._launch_of(value)}

@@ -11,7 +11,8 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
-from taria.dsl import f32, i8, i16, i32
+from taria.dsl import f32, i32
+from taria.dsl._codewords import as_indices
 from taria.dsl._rans._tables import Tables
 from taria.entropy import _streams
 from taria.entropy._distributions import exp
@@ -49,14 +50,14 @@ class Categorical(EntropyModel):
 
     def bits(self, codes: ArrayLike) -> Array:
         """The cost of each code. One that is out of range costs NaN."""
-        codes, logs = _unsigned(codes), jax.nn.log_softmax(self.logits[...])
+        codes, logs = as_indices(codes), jax.nn.log_softmax(self.logits[...])
         found = logs.at[self._indexes(codes.shape), codes].get(
             mode="fill", wrap_negative_indices=False
         )
         return -found / np.log(2)
 
     def encode(self, codes: ArrayLike) -> _streams.Stream:
-        return _streams.encode(_unsigned(codes), self._indexes(jnp.shape(codes)), self.tables)
+        return _streams.encode(as_indices(codes), self._indexes(jnp.shape(codes)), self.tables)
 
     def decode(
         self, data: ArrayLike, shape: Sequence[int], *, start: ArrayLike = 0
@@ -74,10 +75,3 @@ class Categorical(EntropyModel):
         weights = [exp(row - row.max()) for row in concrete(self.logits.get_value())]
         rows = [row / math.fsum(row) for row in weights]
         return Tables.from_probabilities(rows, np.zeros(len(rows), int))
-
-
-def _unsigned(codes: ArrayLike) -> Array:
-    codes = jnp.asarray(codes)
-    if codes.dtype in (i8, i16):
-        return codes.astype(i32) & (1 << 8 * codes.dtype.itemsize) - 1
-    return codes

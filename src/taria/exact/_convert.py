@@ -39,7 +39,12 @@ class _Grid:
 
 
 def convert(
-    layers: nnx.Sequential | Iterable[Callable[[Any], Any]], samples: ArrayLike, *, bits: int = 12
+    layers: nnx.Sequential | Iterable[Callable[[Any], Any]],
+    samples: ArrayLike,
+    *,
+    bits: int = 12,
+    output_bits: int | None = None,
+    step: float = 1.0,
 ) -> Network:
     """An integer network that closely follows a float one.
 
@@ -48,24 +53,29 @@ def convert(
             become tables. The integers that a function gives, such as table indexes, are kept.
         samples: Typical inputs, which are integers. They set each layer's range.
         bits: The width of the values between layers, from 4 to 16.
+        output_bits: That of the last layer's, if it should differ.
+        step: What one unit of the input stands for.
     """
     x = np.asarray(samples)
     if not x.size or not np.array_equal(x, np.round(x)) or not np.isfinite(x).all():
         raise ModelError(
             "convert takes samples of the network's input, which must be whole numbers"
         )
-    if bits not in range(4, 17):
-        raise ModelError(f"bits must be from 4 to 16, not {bits!r}")
-    grid = _Grid(max(_HEADROOM * int(np.abs(x.astype(float)).max()), 127), 1.0)
+    layers = list(layers.layers if isinstance(layers, nnx.Sequential) else layers)
+    widths = [*[bits] * (len(layers) - 1), bits if output_bits is None else output_bits]
+    for width in {bits, *widths} - set(range(4, 17)):
+        raise ModelError(f"bits must be from 4 to 16, not {width!r}")
+    grid = _Grid(max(_HEADROOM * int(np.abs(x.astype(float)).max()), 127), step)
+    x = x * step
     converted: list[Layer] = []
     with jax.ensure_compile_time_eval():
-        for layer in layers.layers if isinstance(layers, nnx.Sequential) else layers:
+        for layer, width in zip(layers, widths, strict=False):
             x = np.asarray(layer(jnp.asarray(x, f32)))
             if isinstance(layer, nnx.Linear | nnx.Conv | nnx.ConvTranspose):
-                incoming, grid = grid, _grid_for(x, bits)
+                incoming, grid = grid, _grid_for(x, width)
                 converted += _linear(layer, incoming, grid)
             else:
-                grid = _elementwise(layer, grid, x, bits, converted)
+                grid = _elementwise(layer, grid, x, width, converted)
     return Network(converted, step=grid.step)
 
 

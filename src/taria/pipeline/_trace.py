@@ -1,26 +1,66 @@
 """From whatever the user names as a model to its traced entry points."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 from taria._files import PathLike
+from taria._weights._choice import choosing
 from taria.dsl._entry import Entry, trace_entry
-from taria.dsl._model_file import open_model
-from taria.errors import ModelError
+from taria.dsl._model_file import entry_points, open_model
+from taria.errors import ModelError, UntrainedWarning
 
 Model = Callable[..., Any] | PathLike
 
 
-def trace_model(model: Model, examples: Sequence[Any] = (), name: str | None = None) -> list[Entry]:
+def trace_model(
+    model: Model,
+    examples: Sequence[Any] = (),
+    name: str | None = None,
+    *,
+    weights: PathLike | None = None,
+    sizes: Sequence[int] | None = None,
+) -> list[Entry]:
+    """`weights` stand for those that a model file loads. `sizes` are those of a codec's input."""
     if isinstance(model, str | os.PathLike):
         if examples:
             raise ModelError("a model file takes no examples: its annotations give the types")
-        with open_model(model) as functions:
-            return [trace_entry(function, (), name) for name, function in functions.items()]
+        with choosing(weights) as choice, open_model(model) as file:
+            functions = _functions(file, model, weights, sizes)
+            entries = [trace_entry(function, (), name) for name, function in functions.items()]
+        if weights is not None and not choice.hashes:
+            raise ModelError(
+                f"{model} loads no weights, so {weights} has no use",
+                hint="define `codec`, or load weights with taria.nn.load",
+            )
+        return [replace(entry, weights=choice.digest) for entry in entries]
+    if weights is not None or sizes is not None:
+        raise ModelError("weights and sizes are for a model file")
     if not callable(model):
         raise ModelError(
             f"a model is a function, an NNX module or a path, not a {type(model).__name__}"
         )
     own_name = getattr(model, "__name__", "")
     return [trace_entry(model, examples, name or (own_name if own_name.isidentifier() else "main"))]
+
+
+def _functions(
+    file: ModuleType, path: PathLike, weights: PathLike | None, sizes: Sequence[int] | None
+) -> dict[str, Callable[..., Any]]:
+    if functions := entry_points(file):
+        if sizes is not None:
+            raise ModelError(f"the entry points of {path} have shapes of their own")
+        return functions
+    if "codec" not in vars(file):
+        raise ModelError(
+            f"{path} has no entry point", hint="mark a function with @gpu.kernel, or define `codec`"
+        )
+    from taria.pipeline import _codec_file  # Other models are spared the import of Flax.
+
+    if weights := _codec_file.weights_of(file, weights):
+        return _codec_file.trained_codec(file, weights)._entry_points(sizes)
+    warnings.warn(UntrainedWarning(f"{path} has no weights, so it gets random ones"), stacklevel=4)
+    return _codec_file.untrained_codec(file)._entry_points(sizes)

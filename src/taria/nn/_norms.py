@@ -1,4 +1,4 @@
-"""Layers. Each takes channels last, and returns the dtype of its input.
+"""Normalizing layers.
 
 A norm computes its mean, variance, root and division in f32, and applies its scale and shift in
 the input's dtype. `dtype` is the one in which a layer stores its parameters.
@@ -9,23 +9,10 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from taria._weights._modules import load, save
 from taria.dsl import f32
 from taria.dsl._norms import gdn, normalize
 from taria.errors import ModelError
-from taria.runtime import TensorType
-
-__all__ = ["GDN", "GroupNorm", "LayerNorm", "RMSNorm", "load", "save"]
-
-
-def _checked(layer: nnx.Module, x: ArrayLike, channels: int, *, least_rank: int = 1) -> Array:
-    x = jnp.asarray(x)
-    if x.ndim < least_rank or x.shape[-1] != channels or not jnp.issubdtype(x.dtype, jnp.floating):
-        shape = "[batch, ..., " if least_rank > 1 else "[..., "
-        raise ModelError(
-            f"{type(layer).__name__} takes floats {shape}{channels}], not {TensorType.of(x)}"
-        )
-    return x
+from taria.nn._checks import checked
 
 
 class RMSNorm(nnx.Module):
@@ -36,7 +23,7 @@ class RMSNorm(nnx.Module):
         self.epsilon = float(epsilon)
 
     def __call__(self, x: ArrayLike) -> Array:
-        x = _checked(self, x, self.scale.shape[0])
+        x = checked(self, x, self.scale.shape[0])
         normal = normalize(x, axes=(-1,), epsilon=self.epsilon, centre=False)
         return normal * self.scale[...].astype(x.dtype)
 
@@ -55,7 +42,7 @@ class LayerNorm(_CentringNorm):
     """Gives each vector mean 0 and variance 1, then a learned scale and shift."""
 
     def __call__(self, x: ArrayLike) -> Array:
-        x = _checked(self, x, self.scale.shape[0])
+        x = checked(self, x, self.scale.shape[0])
         return self._scale_and_shift(normalize(x, axes=(-1,), epsilon=self.epsilon, centre=True))
 
 
@@ -71,7 +58,7 @@ class GroupNorm(_CentringNorm):
         self.groups = groups
 
     def __call__(self, x: ArrayLike) -> Array:
-        x = _checked(self, x, self.scale.shape[0], least_rank=2)
+        x = checked(self, x, self.scale.shape[0], least_rank=2)
         grouped = x.reshape(*x.shape[:-1], self.groups, x.shape[-1] // self.groups)
         axes = (*range(1, x.ndim - 1), x.ndim)
         normal = normalize(grouped, axes=axes, epsilon=self.epsilon, centre=True)
@@ -93,6 +80,6 @@ class GDN(nnx.Module):
         self.inverse = inverse
 
     def __call__(self, x: ArrayLike) -> Array:
-        x = _checked(self, x, self.beta_root.shape[0])
+        x = checked(self, x, self.beta_root.shape[0])
         beta = jnp.square(self.beta_root[...]) + self._LEAST_BETA
         return gdn(x, beta, jnp.square(self.gamma_root[...]), inverse=self.inverse)

@@ -1,0 +1,51 @@
+"""The images and arrays in a folder."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria._files import PathLike, read_bytes
+from taria._images import FORMATS, read_picture
+from taria.errors import FileError
+from taria.runtime._types import DTYPES
+
+_SUFFIXES = (*FORMATS, ".npy")
+
+
+def find_samples(data: PathLike) -> list[Path]:
+    """One file, or those at any depth of a folder. Hidden ones and other kinds are passed over."""
+    root = Path(data)
+    if not root.is_dir():
+        if root.suffix.lower() not in _SUFFIXES:
+            read_bytes(root)  # It says so if there is no such file.
+            raise FileError(f"{root} is not a folder, nor a {', '.join(_SUFFIXES)} file")
+        return [root]
+    paths = [
+        path
+        for path in sorted(root.rglob("*"))
+        if path.suffix.lower() in _SUFFIXES
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    ]
+    if not paths:
+        raise FileError(f"{root} holds no {', '.join(_SUFFIXES)} file")
+    return paths
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in FORMATS
+
+
+def read_sample(path: Path) -> NDArray[Any]:
+    """An image's colours, or an array that is read as it is used."""
+    if is_image(path):
+        return read_picture(path).pixels
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except Exception as error:  # NumPy's header parser lets several kinds through.
+        raise FileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if not array.size:
+        raise FileError(f"{path} is empty")
+    return array.view(DTYPES["bf16"]) if array.dtype == np.dtype("V2") else array

@@ -1,0 +1,31 @@
+"""The shipped model `image`: a small mean-scale hyperprior. Importing this imports JAX.
+
+Its first stage has a stride of 4, which spares the costliest layer of the published ones.
+docs/image-model.md is its card.
+"""
+
+from flax import nnx
+
+from taria import models, nn
+from taria._weights import shipped_path
+
+__all__ = ["WEIGHTS", "codec"]
+
+WEIGHTS = shipped_path("image-1")
+_WIDTH, _LATENTS, _SIDE = 64, 80, 32
+
+
+def codec(rngs: nnx.Rngs) -> models.Codec:
+    widths, leaky = [3, _WIDTH, _WIDTH, _LATENTS], "leaky_relu"
+    hyperprior = models.Hyperprior(
+        nn.Analysis([_LATENTS, *[_SIDE] * 3], strides=(1, 2, 2), activation=leaky, rngs=rngs),
+        nn.Synthesis(
+            [_SIDE, _SIDE, 2 * _SIDE, 2 * _LATENTS], strides=(2, 2, 1), activation=leaky, rngs=rngs
+        ),
+        models.Factorized(_SIDE, rngs=rngs),
+    )
+    return models.Codec(
+        nn.Analysis(widths, strides=(4, 2, 2), rngs=rngs),
+        nn.Synthesis(widths[::-1], strides=(2, 2, 4), sub_pixel=True, rngs=rngs),
+        hyperprior,
+    )

@@ -1,0 +1,118 @@
+"""Transforms around a latent coder: one definition for training, compressing and decompressing."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jax.typing import ArrayLike
+
+from taria import entropy, nn
+from taria.dsl import Tensor, f32, gpu, u8
+from taria.errors import ModelError
+from taria.models._coder import LatentCoder, Read
+from taria.nn._checks import checked
+
+_DEFAULT_SIDES = {1: 1 << 16, 2: 512, 3: 64}
+
+
+class Estimate(NamedTuple):
+    """What coding would give: the result, and the bits of each sample. `penalty` is for a loss."""
+
+    reconstruction: Array
+    bits: Array
+    penalty: ArrayLike
+
+
+class Codec(nnx.Module):
+    """Codes batches [batch, *sizes, channels] of values in about [0, 1], of any size.
+
+    Args:
+        analysis, synthesis: `taria.nn.Analysis` and `Synthesis`, or any modules that mirror each
+            other and have their attributes `rank`, `inputs`, `outputs` and `stride`.
+        coder: What quantizes and codes the latents.
+        centre: What is taken from the input, and added to the result.
+        gain: A factor on the latents. Above 1, it keeps rounding from erasing them at the start.
+    """
+
+    def __init__(
+        self,
+        analysis: nn.Analysis,
+        synthesis: nn.Synthesis,
+        coder: LatentCoder,
+        *,
+        centre: float = 0.5,
+        gain: float = 8.0,
+    ) -> None:
+        sides = [(t.rank, t.stride, t.inputs, t.outputs) for t in (analysis, synthesis)]
+        if sides[0] != (*sides[1][:2], *sides[1][:1:-1]):
+            raise ModelError(
+                "a codec's synthesis must mirror its analysis, "
+                f"but their ranks, strides, inputs and outputs are {sides[0]} and {sides[1]}"
+            )
+        self.analysis, self.synthesis, self.coder = analysis, synthesis, coder
+        self.rank, self.stride, self.channels = sides[0][:3]
+        self.centre, self.gain = centre, gain
+
+    def __call__(self, x: ArrayLike, key: Array | None = None) -> Estimate:
+        """With a key, the training pass. Without, the rate and the result of real coding."""
+        latents, bits, penalty = self.coder(self.analyse(x), key)
+        return Estimate(self.synthesise(latents, jnp.shape(x)[1:-1]), bits, penalty)
+
+    def compress(self, x: ArrayLike) -> entropy.Stream:
+        return self.coder.encode(self.analyse(x))[0]
+
+    def decompress(self, data: ArrayLike, shape: Sequence[int]) -> tuple[Array, Array]:
+        """The batch of that shape, and its stream's length: negative if that is damaged."""
+        latents, _, end = self.read(data, shape)
+        return self.synthesise(latents, shape[1:-1]), end
+
+    def read(self, data: ArrayLike, shape: Sequence[int]) -> Read:
+        """The `latents` and the `symbols` of a compressed batch, without the synthesis."""
+        sizes = (-(-size // self.stride) for size in shape[1:-1])
+        return self.coder.decode(data, (shape[0], *sizes, self.analysis.outputs))
+
+    def analyse(self, x: ArrayLike) -> Array:
+        """The latents, before they are quantized."""
+        x = checked(self, x, self.channels, axes=self.rank)
+        spare = [(0, -size % self.stride) for size in x.shape[1:-1]]
+        padded = jnp.pad(x, [(0, 0), *spare, (0, 0)], mode="edge")
+        return self.analysis(padded - self.centre) * self.gain
+
+    def synthesise(self, latents: Array, sizes: Sequence[int]) -> Array:
+        return self.synthesis(latents / self.gain)[:, *map(slice, sizes)] + self.centre
+
+    def start(self, samples: ArrayLike) -> None:
+        """Before training, adapt to a batch: codebooks start from k-means."""
+        self.coder.start(self._analyse_eagerly(samples))
+
+    def make_exact(self, samples: ArrayLike) -> None:
+        """After training, put whatever chooses tables into integers. The batch sets the ranges."""
+        self.coder.make_exact(self._analyse_eagerly(samples))
+
+    def _analyse_eagerly(self, samples: ArrayLike) -> Array:
+        return jax.jit(lambda model, x: model.analyse(x))(self, samples)
+
+    def _entry_points(self, sizes: Sequence[int] | None) -> dict[str, Callable[..., Any]]:
+        """Those of an exported module, which takes one sample of these sizes."""
+        sizes = [_DEFAULT_SIDES.get(self.rank, 16)] * self.rank if sizes is None else sizes
+        if len(sizes) != self.rank:
+            raise ModelError(f"the codec takes {self.rank} size(s), not {len(sizes)}")
+        shape, tensor = (1, *sizes, self.channels), Tensor.__class_getitem__
+
+        def compress(x: Any) -> Any:
+            return self.compress(x[None])
+
+        def decompress(data: Any) -> Any:
+            x, end = self.decompress(data, shape)
+            return x[0], end
+
+        def read(data: Any) -> Any:
+            latents, symbols, end = self.read(data, shape)
+            return Read(latents[0], symbols[0], end)
+
+        compress.__annotations__ = {"x": tensor((f32, *shape[1:]))}
+        decompress.__annotations__ = read.__annotations__ = {"data": tensor((u8, "size"))}
+        return {each.__name__: gpu.kernel(each) for each in (compress, decompress, read)}

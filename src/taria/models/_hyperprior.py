@@ -1,0 +1,115 @@
+"""Coding latents with distributions that a second, nested code describes."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jax.typing import ArrayLike
+
+from taria import entropy, exact, nn, quant
+from taria.dsl import f32, i32
+from taria.errors import ModelError
+from taria.models._coder import Factorized, LatentCoder, Rated, Read, total_bits
+
+_FRACTION_BITS = 5  # Of the side latents, whose offsets need not be whole.
+_LARGEST_LOG = 10.0
+
+
+class Hyperprior(LatentCoder):
+    """Gaussians whose scales, and perhaps means, come from side latents that are sent first.
+
+    Args:
+        analysis: From latents to side latents. Without means, it sees their absolute values.
+        synthesis: From side latents to a scale for each channel, then perhaps a mean for each.
+            It must be made of layers that `taria.exact.convert` takes.
+        side: The coder of the side latents.
+        log_scales: Whether the synthesis gives the scales' logarithms, which train faster.
+    """
+
+    def __init__(
+        self,
+        analysis: nn.Analysis,
+        synthesis: nn.Synthesis,
+        side: Factorized,
+        *,
+        log_scales: bool = True,
+    ) -> None:
+        if synthesis.outputs not in (analysis.inputs, 2 * analysis.inputs):
+            raise ModelError(
+                f"a Hyperprior's synthesis must give {analysis.inputs} channels for scales, "
+                f"or {2 * analysis.inputs} for scales and means, not {synthesis.outputs}"
+            )
+        self.analysis, self.synthesis, self.side = analysis, synthesis, side
+        self.has_means, self.log_scales = synthesis.outputs > analysis.inputs, log_scales
+        self.conditional = entropy.GaussianConditional()
+        self.exact = exact.Network()
+        # The outputs of `exact` above which the next table is the nearer.
+        self.borders = nnx.Variable(np.zeros(len(self.conditional.scales[...]) - 1, i32))
+
+    def __call__(self, latents: Array, key: Array | None = None) -> Rated:
+        keys = (None, None) if key is None else jax.random.split(key)
+        side = self.side(self._analyse(latents), keys[0])
+        scales, means = self._split(self.synthesis(side.latents), latents.shape)
+        if self.log_scales:
+            scales = jnp.exp(jnp.minimum(scales, _LARGEST_LOG))
+        rounded = quant.round_through(latents - means)
+        coded = rounded if keys[1] is None else quant.add_noise(latents - means, keys[1])
+        bits = total_bits(self.conditional.bits(coded, scales))
+        return Rated(rounded + means, side.bits + bits, side.penalty)
+
+    def encode(self, latents: Array) -> tuple[entropy.Stream, Array]:
+        side, side_symbols = self.side.encode(self._analyse(latents))
+        indexes, means = self._describe(side_symbols, latents.shape)
+        symbols = self.conditional.quantize(latents, means)
+        return entropy.concatenate(side, self.conditional.encode(symbols, indexes)), symbols
+
+    def decode(self, data: ArrayLike, shape: Sequence[int], start: ArrayLike = 0) -> Read:
+        batch, *sizes, _ = shape
+        side_sizes = (-(-size // self.analysis.stride) for size in sizes)
+        side = self.side.decode(data, (batch, *side_sizes, self.analysis.outputs), start)
+        indexes, means = self._describe(side.symbols, shape)
+        symbols, end = self.conditional.decode(data, indexes, start=side.end)
+        return Read(symbols.astype(f32) + means, symbols, end)
+
+    def exact_bits(self, latents: Array) -> Array:
+        side = self._analyse(latents)
+        indexes, means = self._describe(self.side.symbols(side), latents.shape)
+        scales = jnp.asarray(self.conditional.scales[...])[indexes]
+        bits = self.conditional.bits(self.conditional.quantize(latents, means), scales)
+        return self.side.exact_bits(side) + total_bits(bits)
+
+    def make_exact(self, latents: Array) -> None:
+        samples = self._fixed_point(self.side.symbols(self._analyse(latents)))
+        self.exact = exact.convert(
+            self.synthesis, samples, output_bits=16, step=2.0**-_FRACTION_BITS
+        )
+        scales = np.asarray(self.conditional.scales[...], np.float64)
+        borders = np.sqrt(scales[:-1] * scales[1:])
+        outputs = (np.log(borders) if self.log_scales else borders) / self.exact.step
+        self.borders.set_value(jnp.asarray(np.floor(outputs).clip(-(2**30), 2**30), i32))
+
+    def _analyse(self, latents: Array) -> Array:
+        return self.analysis(latents if self.has_means else jnp.abs(latents))
+
+    def _split(self, outputs: Array, shape: Sequence[int]) -> tuple[Array, ArrayLike]:
+        """What stands for the scales, and the means."""
+        outputs = outputs[:, *map(slice, shape[1:-1])]
+        return outputs[..., : shape[-1]], outputs[..., shape[-1] :] if self.has_means else 0
+
+    def _describe(self, side_symbols: Array, shape: Sequence[int]) -> tuple[Array, ArrayLike]:
+        """The table and the mean of each latent, the same on every device."""
+        if not self.exact.layers:
+            raise ModelError(
+                "this Hyperprior cannot code until it has been made exact",
+                hint="call the codec's make_exact on some samples, as `taria train` does",
+            )
+        scales, means = self._split(self.exact(self._fixed_point(side_symbols)), shape)
+        passed = [scales > border for border in np.asarray(self.borders.get_value()).tolist()]
+        return sum(each.astype(i32) for each in passed), means * f32.type(self.exact.step)  # type: ignore[return-value]
+
+    def _fixed_point(self, symbols: Array) -> Array:
+        offsets = np.rint(np.asarray(self.side.offsets.get_value(), f32) * 2**_FRACTION_BITS)
+        return (jnp.clip(symbols, -(1 << 20), 1 << 20) << _FRACTION_BITS) + offsets.astype(i32)

@@ -1,0 +1,22 @@
+"""Quantizers. Codes are integers, whatever the dtype of the model. See docs/layers.md."""
+
+from taria.quant._composite import ProductQuantizer, ResidualQuantizer
+from taria.quant._finite import FiniteScalarQuantizer
+from taria.quant._packing import pack, unpack
+from taria.quant._quantizer import Quantized, Quantizer
+from taria.quant._scalar import ScalarQuantizer, add_noise, round_through
+from taria.quant._vector import VectorQuantizer
+
+__all__ = [
+    "FiniteScalarQuantizer",
+    "ProductQuantizer",
+    "Quantized",
+    "Quantizer",
+    "ResidualQuantizer",
+    "ScalarQuantizer",
+    "VectorQuantizer",
+    "add_noise",
+    "pack",
+    "round_through",
+    "unpack",
+]

@@ -1,0 +1,49 @@
+"""Finite scalar quantization (Mentzer et al., 2023), which has no codebook to learn."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from taria.dsl import f32, i32
+from taria.dsl._codewords import as_indices
+from taria.errors import ModelError
+from taria.quant._quantizer import Quantized, Quantizer
+from taria.quant._scalar import round_through
+
+
+class FiniteScalarQuantizer(Quantizer):
+    """Squashes each component into [-1, 1], and rounds it to one of its `levels`.
+
+    A vector's code is the number whose digits those are, the first lowest.
+    """
+
+    def __init__(self, levels: Sequence[int]) -> None:
+        self.levels = tuple(levels)
+        if not levels or min(levels) < 2 or math.prod(levels) >= 1 << 31:
+            raise ModelError(f"levels must be 2 or more each, and below 2^31 in all, not {levels}")
+        self.size, self.depth = math.prod(levels), len(levels)
+
+    def apply(self, vectors: ArrayLike) -> Array:
+        return self(vectors).codes
+
+    def lookup(self, codes: ArrayLike) -> Array:
+        indices = jnp.clip(as_indices(codes), 0, self.size - 1)[..., None]
+        return indices // self._places % np.array(self.levels, i32) / self._halves - 1
+
+    def __call__(self, vectors: ArrayLike) -> Quantized:
+        x = self._checked(jnp.asarray(vectors))
+        digits = round_through((jnp.tanh(x.astype(f32)) + 1) * self._halves)
+        codes = (digits.astype(i32) * self._places).sum(axis=-1).astype(self.code_dtype)
+        return Quantized((digits / self._halves - 1).astype(x.dtype), codes, jnp.zeros((), f32))
+
+    @property
+    def _halves(self) -> ArrayLike:
+        return (np.array(self.levels, f32) - 1) / 2
+
+    @property
+    def _places(self) -> ArrayLike:
+        return np.cumprod([1, *self.levels[:-1]], dtype=i32)

@@ -1,0 +1,44 @@
+"""Codes at a fixed number of bits each, the lowest bit first."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from taria.dsl import i32, u8
+from taria.dsl._codewords import as_indices
+from taria.errors import ModelError
+from taria.runtime import TensorType
+
+
+def bits_for(size: int) -> int:
+    if not 0 < size < 1 << 31:
+        raise ModelError(f"the number of codes must be from 1 to 2^31 - 1, not {size}")
+    return max((size - 1).bit_length(), 1)
+
+
+def packed_bytes(shape: Sequence[int], size: int) -> int:
+    return -(-math.prod(shape) * bits_for(size) // 8)
+
+
+def pack(codes: ArrayLike, size: int) -> Array:
+    """Codes below `size`, of any shape, as a vector of u8."""
+    indices = as_indices(codes)
+    return _regroup(indices, bits_for(size), 8, packed_bytes(indices.shape, size)).astype(u8)
+
+
+def unpack(data: ArrayLike, shape: Sequence[int], size: int) -> Array:
+    """The i32 codes of that shape."""
+    data, length = jnp.asarray(data), packed_bytes(shape, size)
+    if data.dtype != u8 or data.shape != (length,):
+        raise ModelError(f"those codes take u8[{length}], not {TensorType.of(data)}")
+    return _regroup(data.astype(i32), 8, bits_for(size), math.prod(shape)).reshape(shape)
+
+
+def _regroup(numbers: Array, width: int, new_width: int, count: int) -> Array:
+    bits = (numbers[..., None] >> np.arange(width, dtype=i32) & 1).reshape(-1)
+    bits = jnp.pad(bits, (0, max(count * new_width - bits.size, 0)))[: count * new_width]
+    return (bits.reshape(count, new_width) << np.arange(new_width, dtype=i32)).sum(axis=1)

@@ -1,0 +1,6 @@
+"""Training a codec on a folder of images or arrays. See docs/training.md."""
+
+from taria.training._loop import Trained, train
+from taria.training._settings import Score, Settings
+
+__all__ = ["Score", "Settings", "Trained", "train"]

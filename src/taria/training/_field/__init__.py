@@ -1,0 +1,2 @@
+STEPS=1
+def is_field_model(f): return False

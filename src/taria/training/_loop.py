@@ -1,0 +1,184 @@
+"""The training loop. Each step's crops and noise depend only on the seed and the step's number."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jax import Array
+
+from taria._datasets import find_samples
+from taria._files import PathLike
+from taria.codecs._learned._values import Geometry
+from taria.errors import ArgumentError, TrainingError
+from taria.models import Codec
+from taria.training._checkpoint import load_checkpoint, save_checkpoint
+from taria.training._data import Dataset
+from taria.training._settings import Score, Settings
+
+_SPLIT, _START, _STEPS, _VALIDATION, _CALIBRATION = range(5)  # Streams of random numbers.
+_VALIDATION_BATCHES = _CALIBRATION_BATCHES = 4
+# A prior's few parameters have far to go, and little effect on the others.
+_PRIOR_SPEED = 5.0
+
+
+class Trained(NamedTuple):
+    """A codec that is ready to code, and its score on the validation files.
+
+    `exactness_cost` is the share by which putting its tables' choice in integers raised the rate.
+    """
+
+    codec: Codec
+    score: Score
+    exactness_cost: float
+
+
+class _State(NamedTuple):
+    parameters: Any
+    others: Any
+    optimizer: Any
+
+
+def train(
+    codec: Codec,
+    data: PathLike,
+    settings: Settings | None = None,
+    *,
+    checkpoint: PathLike | None = None,
+    checkpoint_every: int = 500,
+    fresh: bool = True,
+    observe: Callable[[int, Score, Score | None], None] = lambda step, score, validation: None,
+) -> Trained:
+    """Train a copy of a codec, with each batch spread over the devices that JAX sees.
+
+    Args:
+        data: A folder of PNG, JPEG and .npy files, or one such file.
+        checkpoint: A file to keep the run's state in. If it exists, the run goes on from it.
+        checkpoint_every: The steps between validations, after each of which that is written.
+        fresh: Whether the codec is untrained, so that its codebooks are to start from k-means.
+        observe: Told of each step's number and score, and of the validation's if there was one.
+    """
+    settings, path = settings or Settings(), None if checkpoint is None else Path(checkpoint)
+    if checkpoint_every < 1:
+        raise ArgumentError(f"checkpoints must be at least 1 step apart, not {checkpoint_every}")
+    run = _Run(nnx.clone(codec), data, settings)
+    if path and path.exists():
+        state, done = load_checkpoint(path, run.first_state(fresh=False), run.identity)
+    else:
+        state, done = run.first_state(fresh=fresh), 0
+    state, saved = run.replicated(state), done
+
+    def check(score: Score, step: int) -> Score:
+        if not math.isfinite(score.loss):
+            kept = f"{path} holds step {saved}" if path and saved else "no checkpoint was due yet"
+            raise TrainingError(
+                f"the loss turned {'NaN' if math.isnan(score.loss) else 'infinite'} "
+                f"at step {step}; {kept}",
+                hint="try a lower learning rate",
+            )
+        return score
+
+    for step in range(done + 1, settings.steps + 1):
+        state, score = run.step(state, step)
+        check(score, step)
+        is_due = step % checkpoint_every == 0 or step == settings.steps
+        validation = check(run.validate(state), step) if is_due else None
+        if path and is_due:
+            save_checkpoint(path, state, saved := step, run.identity)
+        observe(step, score, validation)
+    return run.finish(state)
+
+
+class _Run:
+    def __init__(self, codec: Codec, data: PathLike, settings: Settings) -> None:
+        self._codec, self._settings = codec, settings
+        self._sizes = settings.crop_sizes(codec.rank)
+        whole = Dataset.read(find_samples(data), Geometry(codec.rank, codec.channels, codec.stride))
+        self._training, self._held_out = whole.split(settings.validation, self._rng(_SPLIT))
+        # A run that turned NaN may go on at another rate.
+        self.identity = asdict(settings) | {"data": whole.fingerprint}
+        del self.identity["learning_rate"]
+
+        count = max(n for n in range(1, jax.local_device_count() + 1) if settings.batch % n == 0)
+        mesh = jax.sharding.Mesh(np.array(jax.local_devices()[:count]), ["batch"])
+        self._everywhere, self._spread = (
+            jax.NamedSharding(mesh, jax.P(*axes)) for axes in ((), ("batch",))
+        )
+        self._graph, self._optimizer = nnx.graphdef(codec), _optimizer(settings)
+        self._update = jax.jit(self._traced_update, out_shardings=self._everywhere)
+        self._measure = jax.jit(lambda state, x: self._score(self._merged(state), x, None))
+
+    def first_state(self, *, fresh: bool) -> _State:
+        if fresh:
+            self._codec.start(self._crops(self._training, _CALIBRATION_BATCHES, _START))
+        parameters, others = nnx.state(self._codec, nnx.Param, ...)
+        return _State(parameters, others, self._optimizer.init(parameters))
+
+    def replicated(self, state: _State) -> _State:
+        return jax.device_put(state, self._everywhere)
+
+    def step(self, state: _State, number: int) -> tuple[_State, Score]:
+        batch = jax.device_put(self._crops(self._training, 1, _STEPS, number), self._spread)
+        state, score = self._update(state, batch, number)
+        return state, Score(*np.asarray(score).tolist())
+
+    def validate(self, state: _State) -> Score:
+        crops = self._crops(self._held_out, _VALIDATION_BATCHES, _VALIDATION)
+        batches = (jax.device_put(x, self._spread) for x in np.split(crops, _VALIDATION_BATCHES))
+        return Score(*np.mean([self._measure(state, batch) for batch in batches], axis=0).tolist())
+
+    def finish(self, state: _State) -> Trained:
+        codec = self._merged(jax.tree.map(jnp.asarray, jax.device_get(state)))
+        codec.make_exact(self._crops(self._training, _CALIBRATION_BATCHES, _CALIBRATION))
+
+        @jax.jit
+        def cost(x: Array) -> Array:
+            latents = codec.analyse(x)
+            return codec.coder.exact_bits(latents).sum() / codec.coder(latents).bits.sum() - 1
+
+        crops = self._crops(self._held_out, _VALIDATION_BATCHES, _VALIDATION)
+        return Trained(codec, self.validate(state), float(cost(crops)))
+
+    def _traced_update(self, state: _State, batch: Array, number: Array) -> tuple[_State, Array]:
+        def loss(parameters: Any) -> tuple[Array, Any]:
+            codec = self._merged(state._replace(parameters=parameters))
+            key = jax.random.fold_in(jax.random.key(self._settings.seed), number)
+            score = self._score(codec, batch, key)
+            return score[0], (score, nnx.state(codec, nnx.Param, ...))
+
+        # The pass itself moves codebooks, so the gradients apply to what it left.
+        gradients, (score, (parameters, others)) = jax.grad(loss, has_aux=True)(state.parameters)
+        updates, optimizer = self._optimizer.update(gradients, state.optimizer)
+        return _State(optax.apply_updates(parameters, updates), others, optimizer), score
+
+    def _score(self, codec: Codec, batch: Array, key: Array | None) -> Array:
+        reconstruction, bits, penalty = codec(batch, key)
+        rate = bits.mean() / math.prod(self._sizes)
+        error = jnp.square(reconstruction - batch).mean()
+        loss = rate + self._settings.distortion_weight * 255**2 * error + penalty
+        return jnp.stack([loss, rate, error])
+
+    def _merged(self, state: _State) -> Codec:
+        return nnx.merge(self._graph, state.parameters, state.others, copy=True)
+
+    def _crops(self, dataset: Dataset, batches: int, *stream: int) -> Any:
+        return dataset.crops(batches * self._settings.batch, self._sizes, self._rng(*stream))
+
+    def _rng(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self._settings.seed, *stream])
+
+
+def _optimizer(settings: Settings) -> optax.GradientTransformation:
+    def is_prior(parameters: Any) -> Any:
+        return jax.tree.map_with_path(lambda path, _: "'prior'" in str(path), parameters)
+
+    warmup = settings.steps // 50
+    rate = optax.warmup_cosine_decay_schedule(0, settings.learning_rate, warmup, settings.steps)
+    speed_up = optax.masked(optax.scale(_PRIOR_SPEED), is_prior)
+    return optax.chain(optax.clip_by_global_norm(1), optax.adam(rate), speed_up)
