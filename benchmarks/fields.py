@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 from contest import Contestant, Result, geometric_mean, load_fields, pin_to_one_core, race
-from field_peers import Array, sperr, sz3
 
 import taria
+from taria.evaluation._peers import Array, sperr, sz3
 from taria.targets import Target, get_target
 
 BOUNDS = 1e-2, 1e-3, 1e-4
@@ -33,7 +33,7 @@ def line_up(field: Array, share: float, target: Target) -> dict[str, Contestant]
     for each in own.values():
         restored = each.decode(each.encode())
         np.testing.assert_allclose(restored.astype(float), field.astype(float), rtol=0, atol=bound)
-    return own | {"SZ3": sz3(field, bound), "SPERR": sperr(field, bound)}
+    return own | {"SZ3": Contestant(*sz3(field, bound)), "SPERR": Contestant(*sperr(field, bound))}
 
 
 def summarize(label: str, cases: list[Case]) -> None:

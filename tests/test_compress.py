@@ -179,7 +179,7 @@ def test_a_relative_bound_is_never_rounded_up(ends, fraction):
         ([1.0], {"abs_error": "1"}, "must be a number"),
         ([1.0], {"abs_error": 0, "rel_error": 1}, "both"),
         ([1.0], {"preset": "fats"}, "did you mean 'fast'"),
-        ([1.0], {"model": "image"}, "unknown model 'image'"),
+        ([1.0], {"model": "imag"}, "unknown model 'imag'"),
         ([1.0], {"fill_value": [1, 2]}, "must be a number"),
         (np.ones(1, "u1"), {"fill_value": -1}, "uint8 cannot hold"),
         (np.ones(1, "i4"), {"fill_value": 0.5}, "int32 cannot hold"),

@@ -187,7 +187,7 @@ def files(cli):
         ("decompress a.trz -o a.trz --force", "is an input"),
         ("decompress a.trz -o b.csv", "cannot tell the format"),
         ("decompress a.trz -o pipe.npy", "it is a pipe"),
-        ("decompress a.trz -o b.npy --model image", "unknown model"),
+        ("decompress a.trz -o b.npy --model imag", "unknown model"),
         ("decompress two.trz -o b.npy", "holds one array"),
         ("decompress two.trz -o b.npz", "cannot hold the name"),
         ("decompress two.trz -o b.safetensors", "array 'text' has the dtype <U1"),

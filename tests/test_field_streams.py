@@ -9,10 +9,13 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from codec_support import photo
+from PIL import Image
 from support import ROOT, require_vulkan, slow
 from trz_support import assert_same, assert_within, smooth
 
 import taria
+from taria.codecs import image_model
 from taria.codecs._field import FieldCodec, Settings, model_hash
 from taria.codecs._field._layout import Mode
 from taria.errors import StreamError
@@ -152,4 +155,8 @@ if __name__ == "__main__":  # Add the golden files that are missing. Released on
     for name in sorted(OPTIONS.keys() - digests.keys()):
         (GOLDEN / f"{name}.trz").write_bytes(blob := taria.compress(arrays(), **OPTIONS[name]))
         digests[name] = digest(taria.decompress(blob))
+    if "image weights" not in digests:
+        digests["image weights"] = hashlib.sha256(image_model.WEIGHTS.read_bytes()).hexdigest()
+        (GOLDEN / "image.trz").write_bytes(blob := taria.compress(photo(65, 64), model="image"))
+        Image.fromarray(taria.decompress(blob)).save(GOLDEN / "image.png")
     path.write_text(json.dumps(digests, indent=2) + "\n")

@@ -133,7 +133,8 @@ def test_the_autoencoder_matches_flax():
     module = taria.compile(AUTOENCODER)
     image = floats(1, 512, 768, 3)
     latent = module["encode"](image)
-    with open_model(AUTOENCODER) as flax:
+    with open_model(AUTOENCODER) as file:
+        flax = vars(file)
         np.testing.assert_allclose(latent, flax["encode"](image), atol=1e-4)
         np.testing.assert_allclose(module["decode"](latent), flax["decode"](latent), atol=1e-4)
 

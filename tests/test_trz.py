@@ -16,7 +16,6 @@ from trz_support import assert_same, smooth
 import taria
 from taria.codecs import Reader, _dtypes, _field
 from taria.codecs._archive import Archive
-from taria.codecs._chunks import model_id
 from taria.codecs._grid import Grid, box_shape
 from taria.codecs._header import INDEX_ROW, Entry, Header, pack, read_header
 from taria.codecs._wire import Cursor, varint
@@ -112,12 +111,13 @@ def test_every_truncation_is_named(blob):
         taria.decompress(blob + b"\r\n")
 
 
+MODEL = _field.model_hash()[:8]
 ENTRY = Entry(name="x", dtype=np.dtype("f4"), grid=Grid((4,), (1,)), codec="field", model=b"")
 
 
 def forge(*entries, payload=b"", length=None, metadata=None):
     """A file with valid checksums, and the same payload for each chunk."""
-    entries = [replace(entry, model=entry.model or model_id()) for entry in entries]
+    entries = [replace(entry, model=entry.model or MODEL) for entry in entries]
     count = sum(entry.grid.count for entry in entries)
     row = INDEX_ROW.pack(length or len(payload), zlib.crc32(payload))
     return pack(Header(entries, metadata or {}, row * count)) + payload * count
@@ -200,8 +200,8 @@ def test_there_is_room_for_what_this_version_does_not_know():
 def test_offsets_and_sizes_pass_32_bits(tmp_path):
     a = smooth(1024)
     payload, _ = _field.FieldCodec("cpu").encode(a, _field.Settings())
-    huge = replace(ENTRY, name="huge", grid=Grid((1 << 33,), (1 << 13,)), model=model_id())
-    last = replace(ENTRY, grid=Grid((1024,), (1,)), model=model_id())
+    huge = replace(ENTRY, name="huge", grid=Grid((1 << 33,), (1 << 13,)), model=MODEL)
+    last = replace(ENTRY, grid=Grid((1024,), (1,)), model=MODEL)
     index = INDEX_ROW.pack(MILLION, 0) * (1 << 13) + INDEX_ROW.pack(
         len(payload), zlib.crc32(payload)
     )

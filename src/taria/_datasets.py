@@ -1,7 +1,8 @@
 """The images and arrays in a folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from taria.errors import FileError
 from taria.runtime._types import DTYPES
 
 _SUFFIXES = (*FORMATS, ".npy")
+_Item = TypeVar("_Item")
 
 
 def find_samples(data: PathLike) -> list[Path]:
@@ -32,6 +34,15 @@ def find_samples(data: PathLike) -> list[Path]:
     if not paths:
         raise FileError(f"{root} holds no {', '.join(_SUFFIXES)} file")
     return paths
+
+
+def hold_out(
+    items: Sequence[_Item], share: float, rng: np.random.Generator
+) -> tuple[list[_Item], list[_Item]]:
+    """For training and for validation. With a share of 0, or one item, both are the whole."""
+    held = min(max(round(share * len(items)), share > 0), len(items) - 1)
+    shuffled = [items[number] for number in rng.permutation(len(items))]
+    return shuffled[held:], shuffled[:held] or shuffled
 
 
 def is_image(path: Path) -> bool:

@@ -66,7 +66,9 @@ def read_picture(path: PathLike) -> Picture:
 
 def _channels(image: Any) -> NDArray[Any]:
     is_grey = image.mode in ("1", "L", "LA")
-    return np.asarray(image.convert(("L" if is_grey else "RGB") + "A" * image.has_transparency_data))
+    return np.asarray(
+        image.convert(("L" if is_grey else "RGB") + "A" * image.has_transparency_data)
+    )
 
 
 def _deep_channels(data: bytes) -> NDArray[Any]:

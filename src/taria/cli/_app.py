@@ -10,14 +10,20 @@ from taria._version import __version__
 from taria.cli._compress import compress, decompress
 from taria.cli._conformance import conformance
 from taria.cli._describe import inspect, targets
+from taria.cli._eval import evaluate
 from taria.cli._export import export
+from taria.cli._import import import_checkpoint
 from taria.cli._run import run
 from taria.cli._train import train
 from taria.errors import TariaError
 
 _app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (compress, decompress, train, export, run, inspect, targets, conformance):
-    _app.command()(_command)
+_NAMES: dict[object, str] = {import_checkpoint: "import", evaluate: "eval"}
+for _command in (
+    *(compress, decompress, train, import_checkpoint, evaluate),
+    *(export, run, inspect, targets, conformance),
+):
+    _app.command(_NAMES.get(_command))(_command)
 
 
 def _print_version(asked: bool) -> None:

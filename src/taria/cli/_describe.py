@@ -51,6 +51,10 @@ def _inspect_module(file: Path, *, as_json: bool) -> None:
     print(f"target    {module.target} ({module.arch})")
     print(f"size      {size:,} bytes")
     print(f"checksum  sha256 {module.checksum} (matches)")
+    if module._manifest.weights:
+        print(f"weights   sha256 {module._manifest.weights}")
+    if module._manifest.parameters:
+        print(f"beside it {module._manifest.parameters.file!r} (matches)")
     for signature in module.signatures.values():
         print(f"\n{signature}")
         if signature.block_size is not None:

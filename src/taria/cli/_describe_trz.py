@@ -8,7 +8,7 @@ from typing import Any
 
 from taria.cli._progress import byte_progress
 from taria.codecs._archive import Archive
-from taria.codecs._chunks import open_codec
+from taria.codecs._choice import Choice
 from taria.codecs._dtypes import spell
 from taria.codecs._header import VERSION, Entry
 
@@ -17,13 +17,7 @@ def inspect_trz(file: Path, *, as_json: bool, verify: bool) -> None:
     with closing(Archive(file)) as archive:
         archive.check_complete()
         total = sum(entry.nbytes for entry in archive.entries)
-        if verify:
-            with (
-                archive.decode_all(open_codec(None, "cpu")) as chunks,
-                byte_progress("verifying", total) as advance,
-            ):
-                for chunk in chunks:
-                    advance(chunk.nbytes)
+        is_decoded = verify and _verify(archive, total)
     arrays = [
         _array_facts(entry, archive.stored_bytes(position))
         for position, entry in enumerate(archive.entries)
@@ -33,6 +27,8 @@ def inspect_trz(file: Path, *, as_json: bool, verify: bool) -> None:
         print(json.dumps(facts | {"metadata": archive.metadata, "arrays": arrays}, indent=2))
         return
     checked = "every chunk verified" if verify else "only the header; --verify decodes every chunk"
+    if verify and not is_decoded:
+        checked = "every chunk's checksum; decoding needs the model, which is not a shipped one"
     print(f"format    .trz version {VERSION}")
     print(f"size      {_sizes(archive.size, total)}")
     print(f"checked   {checked}")
@@ -40,6 +36,22 @@ def inspect_trz(file: Path, *, as_json: bool, verify: bool) -> None:
         print(f"metadata  {json.dumps(archive.metadata)}")
     for entry, array in zip(archive.entries, arrays, strict=True):
         _print_array(entry, array)
+
+
+def _verify(archive: Archive, total: int) -> bool:
+    """Whether the chunks could be decoded too."""
+    choice = Choice.of(None, None, "cpu")
+    with byte_progress("verifying", total) as advance:
+        if all(map(choice.is_shipped, archive.entries)):
+            with archive.decode_all(choice) as chunks:
+                for chunk in chunks:
+                    advance(chunk.nbytes)
+            return True
+        for position, entry in enumerate(archive.entries):
+            for number in range(entry.grid.count):
+                archive.payload(position, number)
+            advance(entry.nbytes)
+    return False
 
 
 def _array_facts(entry: Entry, stored_bytes: int) -> dict[str, Any]:
@@ -69,7 +81,8 @@ def _print_array(entry: Entry, facts: dict[str, Any]) -> None:
     order = ", from Fortran order" * entry.grid.fortran
     print(f"\n{name}{facts['dtype']}{list(entry.shape)}{order}")
     print(f"  size      {_sizes(facts['bytes'], entry.nbytes)}")
-    print(f"  error     {f'at most {entry.bound:.6g}' if entry.bound else 'lossless'}")
+    error = {0: "lossless", math.inf: "no bound"}.get(entry.bound, f"at most {entry.bound:.6g}")
+    print(f"  error     {error}")
     if entry.fill_value is not None:
         print(f"  fill      {entry.fill_value}")
     if entry.keep_zeros:

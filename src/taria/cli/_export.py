@@ -1,6 +1,8 @@
 """`taria export`."""
 
+import re
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -10,19 +12,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from taria._files import make_directory, write_atomically
+from taria.cli._compress import WeightsOption
 from taria.cli._paths import check_outputs
 from taria.cli._stages import Stage, pass_dumper, stage_text
 from taria.cli._targets import ArchOption, TargetsOption, resolve_targets
-from taria.errors import ArgumentError, FileError, _choices_hint
+from taria.errors import ArgumentError, FileError
 from taria.targets import Target
 
 if TYPE_CHECKING:
-    from taria.dsl._entry import Entry
     from taria.pipeline._build import Build
 
 
 def export(
-    model: Annotated[Path, typer.Argument(help="A .taria or .py model file.")],
+    model: Annotated[str, typer.Argument(help="A .taria or .py model file, field or image.")],
     target: TargetsOption = None,
     arch: ArchOption = None,
     output: Annotated[
@@ -31,6 +33,15 @@ def export(
     ] = None,
     functions: Annotated[
         list[str] | None, typer.Option("--function", "-f", help="Export only this entry point.")
+    ] = None,
+    weights: WeightsOption = None,
+    parameters: Annotated[
+        bool,
+        typer.Option("--parameters", help="Put the weights beside the module, in an IREE archive."),
+    ] = False,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="H,W", help="Of a codec's input. Default: 512,512 in two dimensions."),
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="Convert an f32 model to bf16 or f16.")] = None,
     optimize: Annotated[
@@ -60,13 +71,19 @@ def export(
     ] = None,
 ) -> None:
     """Compile a model file's entry points into one .vmfb for each target (default: cpu)."""
+    from taria.codecs._shipped import model_file
+
     targets, inputs = resolve_targets(target or ["cpu"], arch), inputs or []
     if inputs and not verify:
         raise ArgumentError("--input is for --verify", hint="to call a module, use `taria run`")
     if emit and not output and (emit is Stage.CODE or len(targets) > 1):
         raise ArgumentError(f"--emit {emit} makes several files here", hint="name them with -o")
+    if parameters and (emit or any(each.hardware is None for each in targets)):
+        raise ArgumentError("--parameters is for IREE modules")
+    path, sizes = model_file(model), None if size is None else _parse_sizes(size)
+    sources = [path, *inputs, *filter(None, [weights])]
     if output and emit is not Stage.CODE:
-        _check_outputs([output], [model, *inputs])
+        _check_outputs([output], sources)
 
     # These import JAX, which takes a second.
     from taria.cli._verify import verify_build
@@ -78,7 +95,10 @@ def export(
     files: dict[Path, bytes] = {}
     report: list[str] = []
     with redirect_stdout(sys.stderr):  # What a model prints must not mix with --emit.
-        entries = _select(trace_model(model), functions)
+        with warnings.catch_warnings(record=True) as caught:
+            entries = trace_model(path, weights=weights, sizes=sizes, only=functions)
+        for warning in caught:
+            print(f"warning: {warning.message}")
         for hardware in targets:
             label = _label(hardware, targets)
             build = Build(
@@ -92,7 +112,8 @@ def export(
             if dump_passes:
                 build = replace(build, observe=pass_dumper(dump_passes / label))
             report += verify_build(build, inputs) if verify else []
-            for path, content in _products(build, emit, output, model, label).items():
+            products = _products(build, emit, output, Path(model), label, parameters=parameters)
+            for path, content in products.items():
                 files[path] = content
                 report.append(
                     f"wrote {path} for {hardware.name} ({hardware.arch}): {len(content):,} bytes"
@@ -104,7 +125,7 @@ def export(
     if emit is Stage.CODE:
         for path in files:
             make_directory(path.parent)
-    _check_outputs(list(files), [model, *inputs])
+    _check_outputs(list(files), sources)
     write_atomically(files)
     print(*report, sep="\n")
 
@@ -116,13 +137,10 @@ def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
             raise FileError(f"{output} is named like a source file, so it is not written")
 
 
-def _select(entries: list["Entry"], names: list[str] | None) -> list["Entry"]:
-    known = {entry.signature.name: entry for entry in entries}
-    for name in set(names or ()) - set(known):
-        raise ArgumentError(
-            f"the model has no entry point {name!r}", hint=_choices_hint(name, known)
-        )
-    return [entry for name, entry in known.items() if not names or name in names]
+def _parse_sizes(text: str) -> list[int]:
+    if not re.fullmatch(r"[1-9]\d{0,8}( *[,x×] *[1-9]\d{0,8})*", text.strip()):
+        raise ArgumentError(f"--size takes whole numbers from 1, such as 512,768, not {text!r}")
+    return [int(number) for number in re.findall(r"\d+", text)]
 
 
 def _label(target: Target, targets: Sequence[Target]) -> str:
@@ -136,7 +154,13 @@ def _label(target: Target, targets: Sequence[Target]) -> str:
 
 
 def _products(
-    build: "Build", emit: Stage | None, output: Path | None, model: Path, label: str
+    build: "Build",
+    emit: Stage | None,
+    output: Path | None,
+    model: Path,
+    label: str,
+    *,
+    parameters: bool,
 ) -> dict[Path, bytes]:
     target = build.target
     assert target is not None
@@ -155,4 +179,9 @@ def _products(
     if is_xla:  # An artifact holds one function.
         artifacts = build.xla_artifacts()
         return {named(label, name * (len(artifacts) > 1)): data for name, data in artifacts.items()}
+    if parameters:
+        archive = named(label).with_name(f"{named(label).stem}.irpa")
+        return dict(
+            zip((named(label), archive), build.module_and_parameters(archive.name), strict=True)
+        )
     return {named(label): bytes(build.module())}

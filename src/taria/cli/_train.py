@@ -19,7 +19,9 @@ _MOST_EXACTNESS_COST = 0.01
 
 
 def train(
-    model: Annotated[str, typer.Argument(help="A model file that defines `codec`, image or field.")],
+    model: Annotated[
+        str, typer.Argument(help="A model file that defines `codec`, image or field.")
+    ],
     data: Annotated[Path, typer.Argument(help="A folder of PNG, JPEG or .npy files.")],
     output: Annotated[
         Path | None,
@@ -46,10 +48,12 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume/--restart", help="Go on from a checkpoint, if there is one.")
     ] = True,
-    force: Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the output if it exists.")
+    ] = False,
 ) -> None:
     """Train a codec on your own images or arrays, or fine-tune the field codec."""
-    from taria.codecs._models import SHIPPED, model_file
+    from taria.codecs._shipped import SHIPPED, model_file
 
     path = model_file(model)
     output = output or (Path(model) if model in SHIPPED else path).with_suffix(".safetensors")
@@ -70,7 +74,9 @@ def train(
     with open_model(path) as file:
         codec = None if _field.is_field_model(file) else new_codec(file, seed)
     if codec is None and any(value is not None for value in for_codecs.values()):
-        raise ArgumentError("the field codec keeps a bound, so takes no --lambda, --batch or --crop")
+        raise ArgumentError(
+            "the field codec keeps a bound, so takes no --lambda, --batch or --crop"
+        )
     defaults = {"steps": _field.STEPS} if codec is None else {}
     chosen: Any = {name: value for name, value in (given | for_codecs).items() if value is not None}
     settings = training.Settings(**defaults | chosen)
@@ -79,17 +85,17 @@ def train(
         checkpoint.unlink(missing_ok=True)
     elif checkpoint.exists():
         print(f"resuming from {checkpoint}")
-    options: Any = {"checkpoint": checkpoint, "checkpoint_every": checkpoint_every}
 
     if codec is None:
         with step_progress("training", settings.steps) as show:
-            tuned = _field.fine_tune(data, settings, start=weights, observe=show, **options)
+            tuned = _field.fine_tune(data, settings, start=weights, observe=show)
         write_weights(output, tuned.weights)
-        print(f"validation: {tuned}")
+        print(f"on the validation files, {tuned}")
     else:
+        saving: Any = {"checkpoint": checkpoint, "checkpoint_every": checkpoint_every}
         with _reporting(settings.steps) as observe:
             trained = training.train(
-                codec, data, settings, fresh=not weights, observe=observe, **options
+                codec, data, settings, fresh=not weights, observe=observe, **saving
             )
         nn.save(trained.codec, output)
         print(f"made the entropy path exact, for {trained.exactness_cost:+.2%} in rate")

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from taria._files import PathLike
 from taria.codecs._archive import Archive, Blob, whole
 from taria.codecs._bounds import Request
-from taria.codecs._chunks import TargetLike, open_codec
+from taria.codecs._choice import Choice, TargetLike
 from taria.codecs._grid import crop
 from taria.codecs._header import label
 from taria.codecs._reader import MAX_BYTES, byte_limit, check_size
@@ -28,7 +29,8 @@ def compress(
     preset: str = "best",
     fill_value: float | None = None,
     keep_zeros: bool = False,
-    model: str | None = None,
+    model: Any = None,
+    weights: PathLike | None = None,
     target: TargetLike = "cpu",
 ) -> bytes:
     """Compress an array, or a mapping of names to arrays, into the bytes of a .trz file.
@@ -43,7 +45,9 @@ def compress(
         preset: "best" for the smallest result, or "fast".
         fill_value: A value that marks missing data. It comes back exactly.
         keep_zeros: Make zeros come back exactly.
-        model: The codec. The only one is "field", the default.
+        model: "field", the default; or a learned one, which keeps no bound: "image", the path of
+            a model file or of an exported module, or a `taria.models.Codec`.
+        weights: A file to use in place of the model's own.
         target: Where to run. Every target decodes what any other wrote.
     """
     request = Request(
@@ -53,7 +57,7 @@ def compress(
         fill_value=fill_value,
         keep_zeros=keep_zeros,
     )
-    codec = open_codec(model, target)
+    choice = Choice.of(model, weights, target)
     if isinstance(a, Mapping):
         for name in a:
             if not isinstance(name, str):
@@ -62,14 +66,15 @@ def compress(
     else:
         sources = [_source(None, a)]
     file = io.BytesIO()
-    write_trz(file, sources, request, codec)
+    write_trz(file, sources, request, choice)
     return file.getvalue()
 
 
 def decompress(
     blob: Blob,
     *,
-    model: str | None = None,
+    model: Any = None,
+    weights: PathLike | None = None,
     target: TargetLike = "cpu",
     max_bytes: int | None = MAX_BYTES,
 ) -> Any:
@@ -77,8 +82,8 @@ def decompress(
 
     Args:
         blob: The bytes of a .trz file.
-        model: The codec. By default, the one that the file names.
-        target: Where to run. The result is the same on all.
+        model, weights: Those that compressed it. Shipped ones need not be named.
+        target: Where to run. The field codec's result is the same on all.
         max_bytes: Refuse a file whose arrays take more than this, by default 4 GiB. A small
             file can claim any size. None lifts the limit.
     """
@@ -87,10 +92,10 @@ def decompress(
             "decompress takes the bytes of a .trz, not a path",
             hint="read the file first, or open it with taria.codecs.Reader",
         )
-    codec, limit = open_codec(model, target), byte_limit(max_bytes)
+    choice, limit = Choice.of(model, weights, target), byte_limit(max_bytes)
     with closing(Archive(blob)) as archive:
         check_size(sum(entry.nbytes for entry in archive.entries), limit)
-        with archive.decode_all(codec) as chunks:
+        with archive.decode_all(choice) as chunks:
             arrays = {entry.name: whole(entry, chunks) for entry in archive.entries}
     return arrays.get(None, arrays)
 

@@ -5,7 +5,7 @@ import itertools
 import os
 import zlib
 from array import array
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -14,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._files import InputFile, PathLike
-from taria.codecs import _chunks
+from taria.codecs._choice import Choice
 from taria.codecs._dtypes import DType
-from taria.codecs._field import FieldCodec
 from taria.codecs._grid import Box, Shape, box_shape, within
 from taria.codecs._header import COPY_AGAIN, INDEX_ROW, Entry, read_header
+from taria.codecs._models import ArrayCodec
 from taria.codecs._parallel import in_order
 from taria.errors import ArgumentError, StreamError
+
+_MOST_PAYLOAD_BYTES = 1 << 25
 
 Blob = bytes | bytearray | memoryview
 Slabs = Iterator[tuple[Box, NDArray[Any]]]
@@ -87,41 +89,41 @@ class Archive:
             position = bisect.bisect_right(self._first_rows, row) - 1
             raise self._truncated(position, row - self._first_rows[position])
 
-    def check_decodable(self, positions: Iterable[int]) -> None:
-        for position in positions:
-            _chunks.check_decodable(self.entries[position], self.name)
-
     def decode(
-        self, codec: FieldCodec, chunks: Iterable[tuple[int, int]], count: int
+        self, codecs: Mapping[int, ArrayCodec], chunks: Iterable[tuple[int, int]], count: int
     ) -> closing[Generator[NDArray[Any], None, None]]:
-        """Each of `count` chunks of arrays that `check_decodable` has passed."""
-        jobs = (partial(self._decode, codec, *chunk) for chunk in chunks)
+        """Each of `count` chunks. `codecs` are from `Choice.for_reading`, by position."""
+        jobs = (partial(self._decode, codecs[chunk[0]], *chunk) for chunk in chunks)
         return closing(in_order(jobs, count, self._chunk_bytes))
 
     @contextmanager
-    def decode_all(self, codec: FieldCodec) -> Iterator[Iterator[NDArray[Any]]]:
+    def decode_all(self, choice: Choice) -> Iterator[Iterator[NDArray[Any]]]:
         """Every chunk in order. One pool serves all, as a file may be many small arrays."""
         self.check_complete()
-        self.check_decodable(range(len(self.entries)))
+        codecs = {n: choice.for_reading(entry, self.name) for n, entry in enumerate(self.entries)}
         chunks = (
             (position, number)
             for position, entry in enumerate(self.entries)
             for number in range(entry.grid.count)
         )
-        with self.decode(codec, chunks, self._first_rows[-1]) as decoded:
+        with self.decode(codecs, chunks, self._first_rows[-1]) as decoded:
             yield decoded
 
-    def _decode(self, codec: FieldCodec, position: int, number: int) -> NDArray[Any]:
-        entry, row = self.entries[position], self._first_rows[position] + number
+    def payload(self, position: int, number: int) -> bytes:
+        row = self._first_rows[position] + number
         length, checksum = INDEX_ROW.unpack_from(self._index, row * INDEX_ROW.size)
-        if length > _chunks.MOST_PAYLOAD_BYTES:
+        if length > _MOST_PAYLOAD_BYTES:
             raise self._damaged(position, number, f"it claims {length:,} bytes")
         if len(payload := self._input.read(self._offsets[row], length)) < length:
             raise self._truncated(position, number)
         if zlib.crc32(payload) != checksum:
             raise self._damaged(position, number, "its checksum does not match")
+        return payload
+
+    def _decode(self, codec: ArrayCodec, position: int, number: int) -> NDArray[Any]:
+        entry, payload = self.entries[position], self.payload(position, number)
         try:
-            return _chunks.decode(codec, payload, box_shape(entry.grid.box(number)), entry.dtype)
+            return codec.decode(entry, payload, box_shape(entry.grid.box(number)))
         except StreamError as error:
             raise self._damaged(position, number, error.message) from None
 

@@ -1,73 +1,59 @@
-"""Between a piece of an array, in any dtype and layout, and the codec that makes its payload."""
+"""Between a piece of an array, in any dtype and layout, and the field codec."""
 
 import math
-import os
-from functools import cache, lru_cache
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from taria._files import PathLike
 from taria.codecs import _field
+from taria.codecs._bounds import Request
 from taria.codecs._dtypes import DType, native, word_of, words_per_value
-from taria.codecs._grid import Shape
-from taria.codecs._header import Entry, label
-from taria.errors import ArgumentError, StreamError, TargetError
-from taria.targets import Target, get_target
-
-TargetLike = str | PathLike | Target
-
-MOST_PAYLOAD_BYTES = 1 << 25
-_HASH_BYTES = 8
+from taria.codecs._grid import Grid, Shape
+from taria.codecs._header import Entry
+from taria.errors import StreamError
 
 
-def open_codec(model: str | None, target: TargetLike) -> _field.FieldCodec:
-    """The codec, which compiles nothing until it is given a chunk."""
-    if model is not None and not (isinstance(model, str) and model == _field.NAME):
-        raise ArgumentError(
-            f"unknown model {model!r}", hint=f"the only one is {_field.NAME!r}, the default"
+class FieldArrays:
+    name = _field.NAME
+
+    def __init__(self, codec: _field.FieldCodec, digest: bytes) -> None:
+        self._codec, self.digest = codec, digest
+
+    def plan(self, entry: Entry) -> Entry:
+        aim = max(1, _field.CHUNK_VALUES // words_per_value(entry.dtype))
+        return replace(entry, grid=Grid.plan(entry.shape, aim, fortran=entry.grid.fortran))
+
+    def encode(
+        self, entry: Entry, chunk: NDArray[Any], request: Request, *, measure: bool
+    ) -> tuple[bytes, float | None]:
+        settings = _field.Settings(
+            bound=entry.bound,
+            preset=request.preset,
+            fill_value=entry.fill_value,
+            keep_zeros=entry.keep_zeros,
         )
-    if not isinstance(target, str | os.PathLike | Target):
-        raise TargetError(f"unknown target {target!r}", hint="give a name from `taria targets`")
-    return _codec_for(target if isinstance(target, str | Target) else Path(target))
+        return self._codec.encode(_to_words(chunk), settings, measure=measure)
+
+    def check(self, entry: Entry, subject: str) -> None:
+        words = math.prod(entry.grid.chunk_shape) * words_per_value(entry.dtype)
+        if entry.grid.count and words > _field.MOST_VALUES:
+            raise StreamError(
+                f"{subject} claims chunks of {words:,} values, "
+                f"and the limit is {_field.MOST_VALUES:,}",
+                hint="Taria did not write this file",
+            )
+
+    def decode(self, entry: Entry, payload: bytes, shape: Shape) -> NDArray[Any]:
+        dtype, word = entry.dtype, word_of(entry.dtype)
+        words = self._codec.decode(payload, _coded_shape(shape, dtype), native(word))
+        if word.itemsize < dtype.itemsize:
+            words = words.reshape(len(words), -1).T
+        return np.ascontiguousarray(words, word).view(dtype).reshape(shape)
 
 
-@lru_cache(maxsize=16)
-def _codec_for(target: str | Path | Target) -> _field.FieldCodec:
-    if not isinstance(target, Target):
-        get_target(target)  # A wrong name is an error even if no chunk needs the target.
-    return _field.FieldCodec(target)
-
-
-@cache
-def model_id() -> bytes:
-    return _field.model_hash()[:_HASH_BYTES]
-
-
-def check_decodable(entry: Entry, file: str) -> None:
-    subject = f"{label(entry.name)} in {file}"
-    if entry.codec != _field.NAME:
-        raise StreamError(
-            f"{subject} needs the codec {entry.codec[:40]!r}, which this Taria does not have",
-            hint="upgrade Taria",
-        )
-    if entry.model != model_id():
-        raise StreamError(
-            f"{subject} needs the model {entry.model[:32].hex()}, "
-            f"and this Taria has {model_id().hex()}",
-            hint="upgrade Taria",
-        )
-    words = math.prod(entry.grid.chunk_shape) * words_per_value(entry.dtype)
-    if entry.grid.count and words > _field.MOST_VALUES:
-        raise StreamError(
-            f"{subject} claims chunks of {words:,} values, and the limit is {_field.MOST_VALUES:,}",
-            hint="Taria did not write this file",
-        )
-
-
-def to_words(chunk: NDArray[Any]) -> NDArray[Any]:
+def _to_words(chunk: NDArray[Any]) -> NDArray[Any]:
     """The chunk as the codec takes it. One that is already so is not copied."""
     word, shape = word_of(chunk.dtype), _coded_shape(chunk.shape, chunk.dtype)
     if word.itemsize < chunk.itemsize:
@@ -78,14 +64,6 @@ def to_words(chunk: NDArray[Any]) -> NDArray[Any]:
         words = chunk.view(word)
     words = np.ascontiguousarray(words, native(word))
     return (words if words.flags.aligned else words.copy()).reshape(shape)
-
-
-def decode(codec: _field.FieldCodec, payload: bytes, shape: Shape, dtype: DType) -> NDArray[Any]:
-    word = word_of(dtype)
-    words = codec.decode(payload, _coded_shape(shape, dtype), native(word))
-    if word.itemsize < dtype.itemsize:
-        words = words.reshape(len(words), -1).T
-    return np.ascontiguousarray(words, word).view(dtype).reshape(shape)
 
 
 def _coded_shape(shape: Shape, dtype: DType) -> Shape:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from taria._files import PathLike
 from taria.codecs._archive import Archive, Blob, allocate
-from taria.codecs._chunks import TargetLike, open_codec
+from taria.codecs._choice import Choice, TargetLike
 from taria.codecs._dtypes import DType
 from taria.codecs._grid import crop
 from taria.codecs._slicing import Selection
@@ -30,7 +30,7 @@ class Reader(Mapping[str, "StoredArray"]):
 
     Args:
         source: The path of a file, or its bytes.
-        model, target: As for `taria.decompress`.
+        model, weights, target: As for `taria.decompress`.
         max_bytes: The most that one indexing may return, or None for no limit.
     """
 
@@ -38,11 +38,12 @@ class Reader(Mapping[str, "StoredArray"]):
         self,
         source: PathLike | Blob,
         *,
-        model: str | None = None,
+        model: Any = None,
+        weights: PathLike | None = None,
         target: TargetLike = "cpu",
         max_bytes: int | None = MAX_BYTES,
     ) -> None:
-        self._codec = open_codec(model, target)
+        self._choice = Choice.of(model, weights, target)
         self._max_bytes = byte_limit(max_bytes)
         self._archive = Archive(source)
         entries = self._archive.entries
@@ -79,14 +80,14 @@ class Reader(Mapping[str, "StoredArray"]):
 
     def _read(self, position: int, index: Any) -> Any:
         archive, entry = self._archive, self._archive.entries[position]
-        archive.check_decodable([position])
+        codec = self._choice.for_reading(entry, archive.name)
         selection = Selection(entry.grid, index)
         check_size(math.prod(selection.shape) * entry.dtype.itemsize, self._max_bytes)
         values = allocate(selection.shape, entry.dtype)
         count, pieces = selection.pieces()
         pieces, ahead = itertools.tee(pieces)
         wanted = ((position, number) for number, _, _ in ahead)
-        with archive.decode(self._codec, wanted, count) as chunks:
+        with archive.decode({position: codec}, wanted, count) as chunks:
             for chunk, (_, in_chunk, in_values) in zip(chunks, pieces, strict=True):
                 values[in_values] = crop(chunk, in_chunk)
         return values[selection.finish]
@@ -109,7 +110,7 @@ class StoredArray:
 
     @property
     def abs_error(self) -> float:
-        """No value is further than this from the original."""
+        """No value is further than this from the original. A learned model's is infinite."""
         return self._entry.bound
 
     def __getitem__(self, index: Any) -> Any:

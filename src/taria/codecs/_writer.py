@@ -9,12 +9,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 from numpy.typing import NDArray
 
-from taria.codecs import _field
 from taria.codecs._bounds import Request
-from taria.codecs._chunks import model_id, to_words
-from taria.codecs._dtypes import DType, is_float, is_number, spell, words_per_value
+from taria.codecs._choice import HASH_BYTES, Choice
+from taria.codecs._dtypes import DType, is_float, is_number, spell
 from taria.codecs._grid import Box, Grid, Shape, crop, within
 from taria.codecs._header import INDEX_ROW, Entry, Header, label, pack
+from taria.codecs._models import ArrayCodec
 from taria.codecs._parallel import in_order
 from taria.errors import ArgumentError
 
@@ -30,6 +30,7 @@ class Source:
     dtype: DType
     open: Callable[[], AbstractContextManager[ReadBox]]
     fortran: bool = False
+    is_exact: bool = False  # Whatever the request.
 
     @classmethod
     def ready(
@@ -56,21 +57,26 @@ def write_trz(
     file: BinaryIO,
     sources: Sequence[Source],
     request: Request,
-    codec: _field.FieldCodec,
+    choice: Choice,
     *,
     metadata: dict[str, Any] | None = None,
     measure: bool = False,
     advance: Callable[[int], None] = lambda raw_bytes: None,
 ) -> Report:
     """Write into an empty, seekable file. The largest error is 0 unless `measure` is set."""
-    entries = _plan(sources, request)
+    if choice.is_learned and request != Request():
+        raise ArgumentError(
+            "a learned model takes no bound, preset, fill value or exact zeros",
+            hint="its training sets its quality; the model `field` keeps a bound",
+        )
+    lossy = _which_are_lossy(sources, choice)
+    codecs = [choice.for_writing(is_lossy=each) for each in lossy]
+    entries = _plan(sources, request, codecs)
     count = sum(entry.grid.count for entry in entries)
     chunk_bytes = max((entry.chunk_bytes for entry in entries), default=0)
-    # Integers beside floats are indexes, counts or labels, which an error would break.
-    is_lossy = is_float if any(is_float(entry.dtype) for entry in entries) else is_number
 
-    def encode(chunk: NDArray[Any], settings: _field.Settings) -> _Coded:
-        payload, error = codec.encode(to_words(chunk), settings, measure=measure)
+    def encode(codec: ArrayCodec, entry: Entry, chunk: NDArray[Any]) -> _Coded:
+        payload, error = codec.encode(entry, chunk, request, measure=measure)
         row = INDEX_ROW.pack(len(payload), zlib.crc32(payload))
         return _Coded(payload, row, chunk.nbytes, error or 0.0)
 
@@ -79,16 +85,15 @@ def write_trz(
             entry = entries[position]
             slabs = partial(entry.grid.slabs, entry.dtype.itemsize)
             with source.open() as read:
-                if is_lossy(entry.dtype):
+                if lossy[position] and not choice.is_learned:
                     blocks = (read(box) for box, _ in slabs())
                     entry = replace(entry, bound=request.bound(blocks, entry.fill_value))
                     entries[position] = entry
-                settings = _settings(entry, request.preset)
                 for box, numbers in slabs():
                     slab = read(box)
                     for number in numbers:
                         chunk = crop(slab, within(entry.grid.box(number), box))
-                        yield partial(encode, chunk, settings)
+                        yield partial(encode, codecs[position], entry, chunk)
 
     size = file.write(pack(Header(entries, metadata or {}, bytes(count * INDEX_ROW.size))))
     index, largest_error = bytearray(), 0.0
@@ -103,26 +108,32 @@ def write_trz(
     return Report(entries, size, largest_error)
 
 
-def _plan(sources: Sequence[Source], request: Request) -> list[Entry]:
+def _which_are_lossy(sources: Sequence[Source], choice: Choice) -> list[bool]:
+    """Integers beside floats are indexes, counts or labels, which an error would break."""
+    if choice.is_learned and len(sources) == 1:
+        return [True]  # So that it is refused, if the model cannot take it.
+    is_lossy = is_float if any(is_float(source.dtype) for source in sources) else is_number
+    return [is_lossy(source.dtype) and not source.is_exact for source in sources]
+
+
+def _plan(sources: Sequence[Source], request: Request, codecs: list[ArrayCodec]) -> list[Entry]:
     """The entries, all but their bounds. Whatever is refused is refused here, before any work."""
     for source in sources:
         _check_storable(source)
     fill_values = request.fill_values([source.dtype for source in sources])
     return [
-        Entry(
-            name=source.name,
-            dtype=source.dtype,
-            grid=Grid.plan(
-                source.shape,
-                max(1, _field.CHUNK_VALUES // words_per_value(source.dtype)),
-                fortran=source.fortran,
-            ),
-            codec=_field.NAME,
-            model=model_id(),
-            fill_value=fill_value,
-            keep_zeros=bool(request.keep_zeros),
+        codec.plan(
+            Entry(
+                name=source.name,
+                dtype=source.dtype,
+                grid=Grid(source.shape, (0,) * len(source.shape), source.fortran),
+                codec=codec.name,
+                model=codec.digest[:HASH_BYTES],
+                fill_value=fill_value,
+                keep_zeros=bool(request.keep_zeros),
+            )
         )
-        for source, fill_value in zip(sources, fill_values, strict=True)
+        for source, fill_value, codec in zip(sources, fill_values, codecs, strict=True)
     ]
 
 
@@ -136,9 +147,3 @@ def _check_storable(source: Source) -> None:
         (source.name or "").encode()
     except UnicodeEncodeError:
         raise ArgumentError(f"the name {source.name!r} is not valid Unicode") from None
-
-
-def _settings(entry: Entry, preset: str) -> _field.Settings:
-    return _field.Settings(
-        bound=entry.bound, preset=preset, fill_value=entry.fill_value, keep_zeros=entry.keep_zeros
-    )

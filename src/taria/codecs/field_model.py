@@ -5,10 +5,9 @@ The kernels trust a plan and their settings, but not a stream. A stream's length
 16-bit words, and is -1 if it could not be written or read.
 """
 
-from taria._weights import shipped_weights
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._model import _bytes, _levels, _masks
-from taria.codecs._field._model._weights import pack
+from taria.codecs._field._model._weights import chosen, pack
 from taria.dsl import Tensor, gpu, i8, i16, i32
 
 __all__ = ["decode", "decode_bytes", "decode_mask", "encode", "encode_bytes", "encode_mask"]
@@ -26,12 +25,12 @@ def encode(
     levels: Tensor[i32, "n"], mask: _Mask, plan: _Plan
 ) -> tuple[Tensor[i16, fmt.WORD_ROOM], _Length, _Levels]:
     """A stream, its length, and the levels that it decodes to."""
-    return _levels.encode_levels(levels, mask, plan, pack(shipped_weights(fmt.WEIGHTS)))
+    return _levels.encode_levels(levels, mask, plan, pack(chosen()))
 
 
 @gpu.kernel
 def decode(stream: _Stream, mask: _Mask, plan: _Plan) -> tuple[_Levels, _Length]:
-    return _levels.decode_levels(stream, mask, plan, pack(shipped_weights(fmt.WEIGHTS)))
+    return _levels.decode_levels(stream, mask, plan, pack(chosen()))
 
 
 @gpu.kernel

@@ -1,6 +1,6 @@
 """The shipped model `image`: a small mean-scale hyperprior. Importing this imports JAX.
 
-Its first stage has a stride of 4, which spares the costliest layer of the published ones.
+Two stages, where published models have four, make it quick to run and to train on a CPU.
 docs/image-model.md is its card.
 """
 
@@ -8,15 +8,16 @@ from flax import nnx
 
 from taria import models, nn
 from taria._weights import shipped_path
+from taria.codecs._shipped import IMAGE_WEIGHTS
 
 __all__ = ["WEIGHTS", "codec"]
 
-WEIGHTS = shipped_path("image-1")
-_WIDTH, _LATENTS, _SIDE = 64, 80, 32
+WEIGHTS = shipped_path(IMAGE_WEIGHTS)
+_WIDTH, _LATENTS, _SIDE = 96, 64, 32
 
 
 def codec(rngs: nnx.Rngs) -> models.Codec:
-    widths, leaky = [3, _WIDTH, _WIDTH, _LATENTS], "leaky_relu"
+    widths, leaky = [3, _WIDTH, _LATENTS], "leaky_relu"
     hyperprior = models.Hyperprior(
         nn.Analysis([_LATENTS, *[_SIDE] * 3], strides=(1, 2, 2), activation=leaky, rngs=rngs),
         nn.Synthesis(
@@ -25,7 +26,7 @@ def codec(rngs: nnx.Rngs) -> models.Codec:
         models.Factorized(_SIDE, rngs=rngs),
     )
     return models.Codec(
-        nn.Analysis(widths, strides=(4, 2, 2), rngs=rngs),
-        nn.Synthesis(widths[::-1], strides=(2, 2, 4), sub_pixel=True, rngs=rngs),
+        nn.Analysis(widths, strides=(4, 2), rngs=rngs),
+        nn.Synthesis(widths[::-1], strides=(2, 4), sub_pixel=True, rngs=rngs),
         hyperprior,
     )

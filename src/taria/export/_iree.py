@@ -11,17 +11,19 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from taria.errors import CompileError
+from taria.errors import CompileError, UnsupportedError
 from taria.export._diagnostics import explain
 from taria.export._executable import is_spirv
 from taria.export._launch import list_dispatches, set_block_size
 from taria.export._link import link
 from taria.export._mlir import to_text
+from taria.export._parameters import outline_weights
 from taria.export._scratch import allocate_outside_queue, reuse_scratch_memory
 from taria.export._spirv import allow_shuffles, mend_spirv, reinterpret_bf16_in_place
 from taria.export._splice import splice_kernels
 from taria.lang import KernelChoice
 from taria.runtime import Dispatch
+from taria.runtime._container import Parameters
 from taria.targets import GpuLimits, Target, VectorUnit
 
 _COMMON_FLAGS = (
@@ -97,6 +99,24 @@ class Compilation:
         if not outputs[0].startswith(b"PK"):
             raise CompileError("iree-compile wrote no module", hint="check the flags given to it")
         return outputs[0], dispatches
+
+    def run_with_parameters(self) -> tuple[bytes, Dispatches, bytes]:
+        """As `run`, and an archive of the large constants, which the module then lacks."""
+        if len(self._modules) > 1:
+            raise UnsupportedError(
+                "functions with different block sizes or flags cannot share a file of parameters",
+                hint="export each with --function",
+            )
+        ((unit, original),) = self._modules
+        with original.context:
+            outline_weights(module := ir.Module.parse(to_text(original, locations=True)))
+        with tempfile.TemporaryDirectory() as directory:
+            archive = Path(directory, "parameters.irpa")
+            flags = [*unit.flags, f"--iree-parameter-export={Parameters.SCOPE}={archive}"]
+            vmfb, dispatches = self._compile_unit(unit, module, flags)
+            if not archive.exists():
+                raise UnsupportedError("the model has no weights to put in a file of parameters")
+            return vmfb, dispatches, archive.read_bytes()
 
     def files(self, suffix: str) -> dict[str, bytes]:
         """The compiler's dumps with this ending, by name."""

@@ -106,7 +106,7 @@ class _Row:
 
     def compute(self, first: kl.Value, *, at_edge: bool) -> None:
         tile, window = self.tile, self.windows[-1]
-        zero = kl.full(kl.f32 * tile.lanes, 0.0)
+        zero = kl.full(self.y.type * tile.lanes, 0)
         sums = [[kl.Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.pixels)]
         for outer_taps, input_row in _input_rows(self.windows[:-1], self.row):
             for tap, column in window.meetings(first):
@@ -140,7 +140,10 @@ class _Row:
             for column, pixel_sums in zip(columns, sums, strict=True):
                 inputs = self._inputs((self.image, *row, column), self.run * steps + step)
                 for total, value, weight in zip(pixel_sums, inputs, filters, strict=True):
-                    total.value = kl.fma(value, weight, total.value)
+                    if total.value.type.is_float:
+                        total.value = kl.fma(value, weight, total.value)
+                    else:
+                        total.value += value * weight
 
     def _accumulate_at_edge(
         self,

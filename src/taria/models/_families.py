@@ -1,8 +1,8 @@
 """Ready-made codecs. The first three have the layers of their papers, as CompressAI builds them.
 
-Each takes the `channels` and the `rank` of the data, the `width` of its transforms, and the channels
-of its `latents`. `as_published` leaves out what only speeds up training: the centring, the gain,
-and scales as logarithms.
+Each takes the `channels` and the `rank` of the data, the `width` of its transforms, and the
+channels of its `latents`. `as_published` leaves out what only speeds up training: the centring,
+the gain, and scales as logarithms.
 """
 
 from functools import partial
@@ -73,7 +73,14 @@ def vq_autoencoder(
     widths = [channels, *[width] * stages, quantizer.depth]
     strides, blocks = [*[2] * stages, 1], [partial(nn.ResidualBlock, rank=rank, rngs=rngs)]
     analysis, synthesis = (
-        kind(widths[::way], rank=rank, strides=strides[::way], activation="relu", blocks=blocks, rngs=rngs)
+        kind(
+            widths[::way],
+            rank=rank,
+            strides=strides[::way],
+            activation="relu",
+            blocks=blocks,
+            rngs=rngs,
+        )
         for kind, way in ((nn.Analysis, 1), (partial(nn.Synthesis, sub_pixel=True), -1))
     )
     return Codec(analysis, synthesis, Codebook(quantizer, packed=packed), gain=1.0)
@@ -95,8 +102,12 @@ def _hyperprior(
     """`widths` are those after each layer of its synthesis."""
     side = side or widths[0]
     return Hyperprior(
-        nn.Analysis([latents, *[side] * 3], rank=rank, strides=(1, 2, 2), activation=activation, rngs=rngs),
-        nn.Synthesis([side, *widths], rank=rank, strides=(2, 2, 1), activation=activation, rngs=rngs),
+        nn.Analysis(
+            [latents, *[side] * 3], rank=rank, strides=(1, 2, 2), activation=activation, rngs=rngs
+        ),
+        nn.Synthesis(
+            [side, *widths], rank=rank, strides=(2, 2, 1), activation=activation, rngs=rngs
+        ),
         _factorized(side, as_published, rngs),
         log_scales=not as_published,
     )

@@ -59,7 +59,9 @@ class AttentionBlock(nnx.Module):
         x = checked(self, x, self.combine.in_features, least_rank=3)
         windows = _Windows(x.shape[1:-1], self.window)
         projected = windows.split(self.project(self.norm(x)).astype(x.dtype))
-        query, key, value = jnp.split(projected.reshape(*projected.shape[:3], self.heads, -1), 3, -1)
+        query, key, value = jnp.split(
+            projected.reshape(*projected.shape[:3], self.heads, -1), 3, -1
+        )
         scores = jnp.einsum("bwqhc,bwkhc->bwhqk", query, key, preferred_element_type=f32)
         is_real = windows.split(np.ones((1, *windows.sizes, 1), bool))[:, :, None, None, :, 0]
         weights = jax.nn.softmax(jnp.where(is_real, scores * key.shape[-1] ** -0.5, -1e30))

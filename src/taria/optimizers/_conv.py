@@ -7,7 +7,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from taria.dsl import bf16, f16, f32
+from taria.dsl import bf16, f16, f32, i32
 from taria.dsl._conv import Axis, pack_weights, tiled_conv
 from taria.kernels._conv_tiles import choose_tile
 from taria.targets import VectorUnit
@@ -15,7 +15,7 @@ from taria.trace import Graph, Node, Value, expand, rewrite
 
 
 def tile_convolutions(graph: Graph, *, unit: VectorUnit) -> Graph:
-    """Replace each float convolution by `tiled_conv` on packed weights."""
+    """Replace each float or i32 convolution by `tiled_conv` on packed weights."""
 
     def rule(node: Node) -> Sequence[Value] | None:
         if node.op is lax.conv_general_dilated_p and _suits_kernel(node):
@@ -30,7 +30,8 @@ def _suits_kernel(node: Node) -> bool:
     types = (x, weights, *node.types)
     batch_axis = node.attributes["dimension_numbers"].lhs_spec[0]
     return (
-        all(type.dtype in (f32, bf16, f16) and 0 not in type.shape for type in types)
+        any({type.dtype for type in types} <= kind for kind in ({f32, bf16, f16}, {i32}))
+        and all(0 not in type.shape for type in types)
         and len(x.shape) > 2
         and node.attributes["batch_group_count"] == 1
         and weights.is_static
@@ -41,7 +42,8 @@ def _suits_kernel(node: Node) -> bool:
 def _as_tiled_conv(node: Node, unit: VectorUnit, x: Array, weights: Array) -> Array:
     conv = node.attributes
     x_layout, weight_layout, y_layout = conv["dimension_numbers"]
-    x = x.astype(f32).transpose(_channels_last(x_layout))
+    working = i32 if x.dtype == i32 else f32
+    x = x.astype(working).transpose(_channels_last(x_layout))
     weights = weights.transpose(*weight_layout[2:], weight_layout[1], weight_layout[0])
     axes = tuple(
         Axis(*map(int, (stride, *padding, *dilations)))
@@ -64,7 +66,7 @@ def _as_tiled_conv(node: Node, unit: VectorUnit, x: Array, weights: Array) -> Ar
         outputs=features // groups,
         groups=groups,
     )
-    packed = pack_weights(weights, tile, groups).astype(f32)
+    packed = pack_weights(weights, tile, groups).astype(working)
     y = tiled_conv(x, packed, axes=axes, groups=groups, features=features, tile=tile)
     return jnp.moveaxis(y, range(y.ndim), _channels_last(y_layout)).astype(result.dtype)
 

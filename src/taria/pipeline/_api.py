@@ -27,6 +27,8 @@ def compile(
     optimize: bool = True,
     flags: Sequence[str] = (),
     allow_inexact: bool = False,
+    weights: PathLike | None = None,
+    sizes: Sequence[int] | None = None,
     registry: Registry = default_registry,
 ) -> Module:
     """Compile a model, or fetch it from the cache. No device is needed until the first call.
@@ -41,12 +43,13 @@ def compile(
         flags: Further flags for iree-compile.
         allow_inexact: Accept a table index that depends on float arithmetic. Streams may then
             decode only on the device that made them.
+        weights: For a model file: a file to use in place of the one that it loads.
+        sizes: For a model file that defines `codec`: those of the input, without its channels.
         registry: Where the target's optimizers come from.
     """
     hardware, half, flags = in_process_target(target, arch), half_dtype(dtype), _flag_tuple(flags)
-    return Build(
-        trace_model(model, examples), hardware, optimize, registry, half, flags, allow_inexact
-    ).module()
+    entries = trace_model(model, examples, weights=weights, sizes=sizes)
+    return Build(entries, hardware, optimize, registry, half, flags, allow_inexact).module()
 
 
 def lower(

@@ -14,7 +14,7 @@ from taria.dsl import f32
 from taria.dsl._entry import Entry
 from taria.errors import TargetError
 from taria.export._emit import emit
-from taria.export._iree import Compilation, Unit
+from taria.export._iree import Compilation, Dispatches, Unit
 from taria.export._mlir import to_text
 from taria.export._xla import serialize
 from taria.lang import Kernel
@@ -27,7 +27,7 @@ from taria.optimizers._precision._narrow import narrow
 from taria.pipeline._limits import check_dispatches, check_settings
 from taria.runtime import Module, Signature, TensorType
 from taria.runtime._cache import cached_module
-from taria.runtime._container import Manifest, seal
+from taria.runtime._container import Manifest, Parameters, seal
 from taria.runtime._nest import Tree, map_leaves
 from taria.runtime._signature import signature_to_json
 from taria.targets import GpuLimits, Target
@@ -92,21 +92,34 @@ class Build:
         return {name: serialize(name, graph, self.target) for name, graph in self.graphs.items()}
 
     def module(self, *, cached: bool = True) -> Module:
-        signatures = tuple(map(self._signature, self.entries))
-        compilation, target = self._compilation, self.target
-        assert target is not None
-
-        def compile_and_seal() -> bytes:
-            vmfb, dispatches = compilation.run()
-            for entry in self.entries:
-                check_dispatches(entry, dispatches[entry.signature.name], target)
-            identity = {"target": target.name, "arch": target.arch, "driver": target.driver}
-            return seal(vmfb, Manifest(**identity, functions=signatures, dispatches=dispatches))
-
         if not cached:
-            return Module(compile_and_seal())
-        key = [__version__, json.dumps(list(map(signature_to_json, signatures))), *compilation.key]
-        return cached_module(key, compile_and_seal)
+            return Module(self._sealed(*self._compilation.run()))
+        signatures = json.dumps([signature_to_json(self._signature(e)) for e in self.entries])
+        key = [__version__, signatures, self.entries[0].weights, *self._compilation.key]
+        return cached_module(key, lambda: self._sealed(*self._compilation.run()))
+
+    def module_and_parameters(self, name: str) -> tuple[bytes, bytes]:
+        """A module without its large constants, and the IREE archive `name` that has them."""
+        vmfb, dispatches, parameters = self._compilation.run_with_parameters()
+        return self._sealed(vmfb, dispatches, Parameters.of(name, parameters)), parameters
+
+    def _sealed(
+        self, vmfb: bytes, dispatches: Dispatches, parameters: Parameters | None = None
+    ) -> bytes:
+        target = self.target
+        assert target is not None
+        for entry in self.entries:
+            check_dispatches(entry, dispatches[entry.signature.name], target)
+        manifest = Manifest(
+            target=target.name,
+            arch=target.arch,
+            driver=target.driver,
+            functions=tuple(map(self._signature, self.entries)),
+            dispatches=dispatches,
+            weights=self.entries[0].weights,
+            parameters=parameters,
+        )
+        return seal(vmfb, manifest)
 
     @cached_property
     def _plan(self) -> Plan:

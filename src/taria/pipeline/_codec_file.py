@@ -42,7 +42,6 @@ def trained_codec(file: ModuleType, weights: PathLike) -> Any:
 def untrained_codec(file: ModuleType) -> Any:
     """One that can be exported, to see what it would compile to."""
 
-
     codec = new_codec(file)
     shape = 1, *[4 * codec.stride] * codec.rank, codec.channels
     codec.make_exact(jax.random.uniform(jax.random.key(0), shape))

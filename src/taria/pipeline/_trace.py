@@ -11,7 +11,7 @@ from taria._files import PathLike
 from taria._weights._choice import choosing
 from taria.dsl._entry import Entry, trace_entry
 from taria.dsl._model_file import entry_points, open_model
-from taria.errors import ModelError, UntrainedWarning
+from taria.errors import ArgumentError, ModelError, UntrainedWarning, _choices_hint
 
 Model = Callable[..., Any] | PathLike
 
@@ -23,6 +23,7 @@ def trace_model(
     *,
     weights: PathLike | None = None,
     sizes: Sequence[int] | None = None,
+    only: Sequence[str] | None = None,
 ) -> list[Entry]:
     """`weights` stand for those that a model file loads. `sizes` are those of a codec's input."""
     if isinstance(model, str | os.PathLike):
@@ -30,7 +31,13 @@ def trace_model(
             raise ModelError("a model file takes no examples: its annotations give the types")
         with choosing(weights) as choice, open_model(model) as file:
             functions = _functions(file, model, weights, sizes)
-            entries = [trace_entry(function, (), name) for name, function in functions.items()]
+            for unknown in set(only or ()) - set(functions):
+                raise ArgumentError(
+                    f"the model has no entry point {unknown!r}",
+                    hint=_choices_hint(unknown, functions),
+                )
+            names = [name for name in functions if not only or name in only]
+            entries = [trace_entry(functions[name], (), name) for name in names]
         if weights is not None and not choice.hashes:
             raise ModelError(
                 f"{model} loads no weights, so {weights} has no use",

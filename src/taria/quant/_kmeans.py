@@ -50,5 +50,8 @@ def _search(size: int, depth: int) -> Module:
         return nearest_codeword(vectors, codebook)
 
     tensor: Any = Tensor
-    search.__annotations__ = {"vectors": tensor[f32, "n", depth], "codebook": tensor[f32, size, depth]}
+    search.__annotations__ = {
+        "vectors": tensor[f32, "n", depth],
+        "codebook": tensor[f32, size, depth],
+    }
     return compile(search)

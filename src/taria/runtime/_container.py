@@ -6,7 +6,7 @@ import json
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from taria.errors import ModuleError
 from taria.runtime._signature import Signature, signature_from_json, signature_to_json
@@ -26,6 +26,19 @@ class Dispatch:
     shared_mem: int
 
 
+@dataclass(frozen=True)
+class Parameters:
+    """The IREE archive, beside a module, that holds its weights."""
+
+    SCOPE: ClassVar[str] = "taria"
+    file: str
+    sha256: str
+
+    @classmethod
+    def of(cls, file: str, data: bytes) -> "Parameters":
+        return cls(file, hashlib.sha256(data).hexdigest())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     target: str
@@ -33,6 +46,8 @@ class Manifest:
     driver: str
     functions: tuple[Signature, ...]
     dispatches: Mapping[str, Sequence[Dispatch]]
+    weights: str = ""  # The SHA-256 of the file that they came from.
+    parameters: Parameters | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -40,6 +55,8 @@ class Manifest:
             "target": self.target,
             "arch": self.arch,
             "driver": self.driver,
+            "weights": self.weights or None,
+            "parameters": self.parameters and asdict(self.parameters),
             "functions": [
                 signature_to_json(signature)
                 | {"dispatches": list(map(asdict, self.dispatches[signature.name]))}
@@ -90,6 +107,8 @@ def unseal(data: bytes, name: str) -> Manifest:
                 function["name"]: [Dispatch(**each) for each in function["dispatches"]]
                 for function in fields["functions"]
             },
+            weights=fields.get("weights") or "",
+            parameters=fields.get("parameters") and Parameters(**fields["parameters"]),
         )
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
         raise ModuleError(f"{name} has an unreadable manifest: {error!r}", hint=again) from None

@@ -45,6 +45,11 @@ def open_device(uri: str) -> rt.HalDevice:
         return _devices[uri]
 
 
+def forget_devices() -> None:
+    """Only for the end of the process."""
+    _devices.clear()
+
+
 def driver_of(uri: str) -> str:
     return uri.partition(":")[0]
 

@@ -1,6 +1,8 @@
 """A compiled module and its functions."""
 
+import atexit
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -12,21 +14,36 @@ from numpy.typing import NDArray
 
 from taria._files import PathLike, read_bytes, write_atomically
 from taria._host import host_archs
-from taria.errors import ArgumentError, DeviceError, _choices_hint
+from taria.errors import ArgumentError, DeviceError, ModuleError, _choices_hint
 from taria.runtime import _container, _device, _nest
+from taria.runtime._container import Parameters
 from taria.runtime._device import Result
 from taria.runtime._signature import Signature, check_call, check_flat_call
 
 
-def load(path: PathLike, device: str | None = None) -> "Module":
+def load(
+    path: PathLike, device: str | None = None, *, parameters: PathLike | None = None
+) -> "Module":
     """Read and check a .vmfb.
 
     Args:
         path: A file written by `taria export` or `Module.save`.
         device: An IREE device such as "cuda://1" or "local-sync". The default is the first
             device of the module's target. It is opened at the first call.
+        parameters: The archive of a module whose weights are apart, if that is not beside it
+            under the name that it was exported with.
     """
-    return Module(read_bytes(path), device=device, name=str(path))
+    module = Module(read_bytes(path), device=device, name=str(path))
+    if wanted := module._manifest.parameters:
+        archive = parameters or Path(path).parent / Path(wanted.file).name
+        module._parameters = read_bytes(archive)
+        if Parameters.of(wanted.file, module._parameters) != wanted:
+            raise ModuleError(
+                f"{archive} is damaged, or holds the parameters of another module than {path}"
+            )
+    elif parameters:
+        raise ArgumentError(f"{path} has its weights within it, so it takes no parameters")
+    return module
 
 
 class Module:
@@ -36,6 +53,7 @@ class Module:
         self._data = data
         self._manifest = _container.unseal(data, name)
         self._device = self._choose_device(device)
+        self._parameters: bytes | None = None
         self._session: _Session | None = None
         self._lock = threading.Lock()
 
@@ -57,8 +75,11 @@ class Module:
         return {signature.name: signature for signature in self._manifest.functions}
 
     def save(self, path: PathLike) -> None:
-        """Write the .vmfb, atomically."""
-        write_atomically({Path(path): self._data})
+        """Write the .vmfb, and beside it any file of parameters, atomically."""
+        files = {Path(path): self._data}
+        if self._parameters and (wanted := self._manifest.parameters):
+            files[Path(path).parent / Path(wanted.file).name] = self._parameters
+        write_atomically(files)
 
     def __bytes__(self) -> bytes:
         return self._data
@@ -85,6 +106,12 @@ class Module:
     def __repr__(self) -> str:
         return f"<taria.Module for {self.target} ({self.arch}): {', '.join(self)}>"
 
+    def _on(self, device: str) -> "Module":
+        """A copy with a state of its own."""
+        copy = Module(self._data, device=device)
+        copy._parameters = self._parameters
+        return copy
+
     def _choose_device(self, device: str | None) -> str:
         own = self._manifest.driver
         if device is None or device == self.target:
@@ -100,9 +127,12 @@ class Module:
     def _open(self) -> "_Session":
         with self._lock:
             if self._session is None:
+                if self._manifest.parameters and not self._parameters:
+                    raise ModuleError("the module's weights are apart", hint="use taria.load")
                 device = self._open_device()
                 with _device.reporting(f"{self._device} cannot load the module"):
-                    self._session = _Session(self._data, device)
+                    self._session = _Session(self._data, self._parameters, device)
+                _opened.add(self)
             return self._session
 
     @contextmanager
@@ -154,12 +184,17 @@ class Function:
 class _Session:
     """A module's state on one device."""
 
-    def __init__(self, data: bytes, device: rt.HalDevice) -> None:
+    def __init__(self, data: bytes, parameters: bytes | None, device: rt.HalDevice) -> None:
         instance = _vm_instance()
         self._device = device
         self._module = rt.VmModule.copy_buffer(instance, data)
-        hal = rt.create_hal_module(instance, device)
-        self._context = rt.VmContext(instance, [hal, self._module])
+        imports = [rt.create_hal_module(instance, device)]
+        if parameters:
+            self._index = rt.ParameterIndex()
+            self._index.load_from_file_handle(rt.FileHandle.wrap_memory(parameters), "irpa")
+            provider = self._index.create_provider(scope=Parameters.SCOPE)
+            imports.append(rt.create_io_parameters_module(instance, provider))
+        self._context = rt.VmContext(instance, [*imports, self._module])
 
     def invoke(self, signature: Signature, arrays: list[NDArray[Any]]) -> list[Result]:
         arguments = rt.VmVariantList(len(arrays))
@@ -171,6 +206,18 @@ class _Session:
             Result(self._device, results.get_as_object(i, rt.HalBufferView), output.dtype)
             for i, output in enumerate(signature.outputs)
         ]
+
+
+_opened: weakref.WeakSet[Module] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """IREE's bindings print pages of warnings if a module outlives the interpreter's own."""
+    for module in list(_opened):
+        module._session = None
+    _vm_instance.cache_clear()
+    _device.forget_devices()
 
 
 @cache

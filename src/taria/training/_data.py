@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taria._datasets import is_image, read_sample
+from taria._datasets import hold_out, is_image, read_sample
 from taria.codecs._learned._values import Geometry, Range, padded, range_of, to_unit
 from taria.errors import ArgumentError
 
@@ -52,10 +52,8 @@ class Dataset:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def split(self, share: float, rng: np.random.Generator) -> tuple["Dataset", "Dataset"]:
-        """For training and for validation. With a share of 0, or one file, both are the whole."""
-        held = min(max(round(share * len(self)), share > 0), len(self) - 1)
-        items = [self._items[number] for number in rng.permutation(len(self))]
-        return Dataset(items[held:], self._geometry), Dataset(items[:held] or items, self._geometry)
+        training, validation = hold_out(self._items, share, rng)
+        return Dataset(training, self._geometry), Dataset(validation, self._geometry)
 
     def crops(self, count: int, sizes: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
         chosen = (self._items[number] for number in rng.integers(len(self), size=count))

@@ -2,21 +2,22 @@
 
 import hashlib
 from functools import cache
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from taria._files import PathLike
+from taria._weights import shipped_path
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._decode import decode
 from taria.codecs._field._encode import Settings, encode
-from taria.codecs._field._engine import engine_for
+from taria.codecs._field._engine import Engine, engine_for
 from taria.codecs._field._format import MOST_VALUES
 from taria.codecs._field._layout import Layout, Mode
 from taria.codecs._wire import Cursor
 from taria.errors import StreamError
+from taria.runtime import Module
 from taria.targets import Target
 from taria.targets._catalog import in_process_target
 
@@ -29,8 +30,7 @@ CHUNK_VALUES = 1 << 20  # What a writer aims for.
 
 @cache
 def model_hash() -> bytes:
-    weights = files("taria._weights") / f"{fmt.WEIGHTS}.safetensors"
-    return hashlib.sha256(weights.read_bytes()).digest()
+    return hashlib.sha256(shipped_path(fmt.WEIGHTS).read_bytes()).digest()
 
 
 class FieldCodec:
@@ -39,8 +39,12 @@ class FieldCodec:
     A chunk is C-contiguous and in native byte order, with 1 to `MOST_VALUES` values.
     """
 
-    def __init__(self, target: str | PathLike | Target = "cpu") -> None:
-        self._engine = engine_for(in_process_target(target, None))
+    def __init__(self, target: str | PathLike | Target | Module = "cpu") -> None:
+        """Give a target for the shipped weights, or a module that was exported with any."""
+        if isinstance(target, Module):
+            self._engine = Engine(lambda: target)
+        else:
+            self._engine = engine_for(in_process_target(target, None))
 
     def encode(
         self, chunk: NDArray[Any], settings: Settings, *, measure: bool = False

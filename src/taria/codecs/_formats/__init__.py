@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from taria import _images
 from taria._files import InputFile
-from taria.codecs._formats import _npy, _npz, _safetensors
+from taria.codecs._formats import _image, _npy, _npz, _safetensors
 from taria.codecs._formats._disk import Contents, Output
 from taria.codecs._header import MAGIC
 from taria.errors import FileError
@@ -12,6 +13,7 @@ from taria.errors import FileError
 __all__ = ["Contents", "Output", "read_contents", "writer_for"]
 
 _WRITERS = {".npy": _npy.write, ".npz": _npz.write, ".safetensors": _safetensors.write}
+_WRITERS |= dict.fromkeys(_images.FORMATS, _image.write)
 
 
 def read_contents(file: InputFile, scratch: Path) -> Contents:
@@ -21,12 +23,14 @@ def read_contents(file: InputFile, scratch: Path) -> Contents:
         return _npy.read(file)
     if start.startswith(_npz.MAGICS):
         return _npz.read(file, scratch)
+    if start.startswith(_images.MAGICS):
+        return _image.read(file)
     if start.startswith(MAGIC):
         raise FileError(f"{file.name} is already compressed", hint="use `taria decompress`")
     if start[8:] == b"{":
         return _safetensors.read(file)
     raise FileError(
-        f"{file.name} is not a .npy, .npz or .safetensors file",
+        f"{file.name} is not a .npy, .npz or .safetensors file, nor a PNG or JPEG image",
         hint="load it in Python, and pass the arrays to taria.compress",
     )
 

@@ -79,7 +79,11 @@ def from_unit(unit: NDArray[Any], extent: Range, dtype: DType, *, has_channels: 
     values = unit.astype(np.float64) * (high - low) + low
     if is_float(dtype):
         return values.clip(low, high).astype(dtype)
-    return np.rint(values).clip(low, min(high, math.nextafter(np.iinfo(dtype).max + 1, 0))).astype(dtype)
+    return (
+        np.rint(values)
+        .clip(low, min(high, math.nextafter(np.iinfo(dtype).max + 1, 0)))
+        .astype(dtype)
+    )
 
 
 def padded(unit: NDArray[Any], sizes: Shape) -> NDArray[Any]:

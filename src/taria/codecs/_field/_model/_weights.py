@@ -6,14 +6,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from taria._files import PathLike
+from taria._weights import shipped_path, shipped_weights
+from taria._weights._choice import chosen_weights
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._model._network import BLOCK
 from taria.codecs._field._tables import coder_tables
+from taria.errors import FileError
 
 
 class Weights(NamedTuple):
     networks: tuple[Any, ...]  # One for each preset.
     tables: tuple[Any, ...]
+
+
+def chosen() -> Mapping[str, NDArray[Any]]:
+    """The shipped arrays, or those that a caller put in their place."""
+    return checked(*chosen_weights(shipped_path(fmt.WEIGHTS)))
+
+
+def checked(arrays: Mapping[str, NDArray[Any]], path: PathLike) -> Mapping[str, NDArray[Any]]:
+    """Any networks are safe to run, but the coder trusts its tables."""
+    shipped = shipped_weights(fmt.WEIGHTS)
+    types = [{name: (a.dtype, a.shape) for name, a in each.items()} for each in (arrays, shipped)]
+    if types[0] != types[1] or not np.array_equal(arrays["frequencies"], shipped["frequencies"]):
+        raise FileError(f"{path} holds no weights of the field codec")
+    return arrays
 
 
 def pack(arrays: Mapping[str, NDArray[Any]]) -> Weights:

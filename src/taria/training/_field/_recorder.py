@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import taria
-from taria import Tensor, i16, i32
 from taria import lang as kl
+from taria import pipeline
 from taria.codecs import field_model
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._engine import Engine
-from taria.codecs._field._model._bits import Crew, lanes, put
+from taria.codecs._field._model._bits import Crew, put, variable
 from taria.codecs._field._model._levels import encode_levels
 from taria.codecs._field._model._predict import Neighbours, each_preset, look, read_filter
 from taria.codecs._field._model._pyramid import Plan, own_runs, read_step
 from taria.codecs._field._model._weights import Weights
+from taria.dsl import Tensor, i16, i32
 
 _ROWS = 3 + max(preset.widths[0] + preset.gates for preset in fmt.PRESETS.values())
 _FEWEST_FROM_PASS = 24
@@ -54,21 +54,14 @@ def _observe(
         for run in own_runs(crew, own):
             starts = run.row.neighbours(plan, step, preset.pairs)
             for cell in run.cells():
-                seen = look(
-                    Neighbours(pyramid, starts, cell), run.row, read_filter(symbols, step), preset
-                )
+                around = Neighbours(pyramid, starts, cell)
+                seen = look(around, run.row, read_filter(symbols, step), preset)
                 is_coded = kl.cast(i32, ~run.row.read_mask(mask, cell))
                 residual = run.row.read_levels(levels, cell) - seen.linear
-                for n, value in enumerate(
-                    (is_coded, residual, seen.level, *seen.features, *seen.terms)
-                ):
-                    position = n * symbols.size + run.symbol(cell)
-                    put(
-                        table.reshape(table.size),
-                        position,
-                        kl.full(kl.i32 * lanes(), value),
-                        run.room(cell),
-                    )
+                rows = is_coded, residual, seen.level, *seen.features, *seen.terms
+                for n, value in enumerate(rows):
+                    position, vector = n * symbols.size + run.symbol(cell), variable(value).value
+                    put(table.reshape(table.size), position, vector, run.room(cell))
 
 
 def _encode_and_observe(
@@ -80,21 +73,20 @@ def _encode_and_observe(
     lasts: Tensor[i16, "tables", fmt.TOKENS],
     entries: Tensor[i32, "tables", fmt.TOKENS],
 ) -> Any:
-    tables = []
+    table: list[Any] = []
 
     def observe(*arrays: Any, step: int) -> None:
-        tables.append(
-            _observe(*arrays, tables.pop() if tables else _new_table(arrays[3]), step=step)
-        )
+        table.append(_observe(*arrays, table.pop() if table else _new_table(arrays[3]), step=step))
 
-    return *encode_levels(
-        levels, mask, plan, Weights((best, fast), (lasts, entries)), observe
-    ), *tables
+    weights = Weights((best, fast), (lasts, entries))
+    return *encode_levels(levels, mask, plan, weights, observe), *table
 
 
 @cache
 def _compiled(name: str) -> Any:
-    module = taria.compile(_encode_and_observe if name == "encode" else getattr(field_model, name))
+    module = pipeline.compile(
+        _encode_and_observe if name == "encode" else getattr(field_model, name)
+    )
     return module[next(iter(module))]
 
 
@@ -103,7 +95,7 @@ class Recorder(Engine):
 
     def __init__(self, weights: Weights, count: int, rng: np.random.Generator) -> None:
         self._weights, self._count, self._rng = weights, count, rng
-        self.samples: list[Samples] = []
+        self._samples: list[Samples] = []
 
     @contextmanager
     def call(self, function: str, *arrays: NDArray[Any]) -> Iterator[Any]:
@@ -112,6 +104,10 @@ class Recorder(Engine):
             if extra:
                 self._record(arrays[2], results.pop().borrow(), 16 * int(results[1].read()[0]))
             yield results
+
+    def take(self) -> Samples | None:
+        parts, self._samples = self._samples, []
+        return Samples(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
     def _record(self, plan: NDArray[Any], table: NDArray[Any], bits: int) -> None:
         steps = [fmt.Step(*row[: fmt.Z_OFFSETS]) for row in plan.tolist()]
@@ -128,7 +124,7 @@ class Recorder(Engine):
             features, terms = np.split(rows[3:].T, [preset.widths[0]], axis=1)
             # Ratios are averaged geometrically, so a small stream counts as much as a large one.
             weight = coded.size / count / (bits + total / 8 + 8000)
-            self.samples.append(
+            self._samples.append(
                 Samples(
                     features.astype(np.int16),
                     (terms[:, : preset.gates] * unit).astype(np.float32),

@@ -1,5 +1,6 @@
 """A preset's networks in floating point: one for each kind of pass, around a shared one."""
 
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 import optax
 from jax import Array
 
-from field_training.distributions import mass
-from field_training.recorder import Samples
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._model._predict import GATE_BITS, ONE
+from taria.training._field._distributions import mass
+from taria.training._field._recorder import Samples
 
 Layers = list[dict[str, Array]]
 _BATCH = 256  # Of each kind.
+_STEPS_AT_ONCE = 100
 _LEAST_SCALE = 0.25
 _LARGEST_WEIGHT = 0x7FFF / 2**fmt.WEIGHT_BITS
 
@@ -27,6 +29,18 @@ def initial(preset: fmt.Preset, rng: np.random.Generator) -> Layers:
         shared = rng.normal(0, spread, (inputs, outputs)).astype(np.float32)
         own, bias = jnp.zeros((fmt.KINDS, inputs, outputs)), jnp.zeros((fmt.KINDS, outputs))
         layers.append({"shared": jnp.asarray(shared), "own": own, "bias": bias})
+    return layers
+
+
+def from_integers(name: str, arrays: Mapping[str, Any]) -> Layers:
+    """To train further. Each kind then starts from a network of its own."""
+    layers = []
+    for number in range(len(fmt.PRESETS[name].widths) - 1):
+        kernel, bias = (
+            jnp.asarray(arrays[f"{name}.{number}.{part}"] / 2**fmt.WEIGHT_BITS, jnp.float32)
+            for part in ("kernel", "bias")
+        )
+        layers.append({"shared": kernel, "own": 0 * kernel, "bias": (bias - 0.5) / ONE})
     return layers
 
 
@@ -82,8 +96,8 @@ def _softly_clipped(x: Array, low: float, high: float) -> Array:
 
 def train(
     layers: Layers, samples: Samples, steps: int, rate: float, rng: np.random.Generator
-) -> tuple[Layers, float]:
-    """The trained layers, and their final cost in bits for a weighted sample."""
+) -> Iterator[tuple[int, Layers, float]]:
+    """Now and then: the steps done, the layers, and their cost in bits for a weighted sample."""
     members = [np.flatnonzero(samples.kinds == kind) for kind in range(fmt.KINDS)]
     cumulative = [samples.weights[own].cumsum(dtype=np.float64) for own in members]
     shares = np.array([each[-1] for each in cumulative], np.float32) ** 0.7
@@ -102,12 +116,16 @@ def train(
         return (optax.apply_updates(carry[0], updates), state), bits
 
     run, carry = jax.jit(lambda *both: jax.lax.scan(step, *both)), (layers, optimizer.init(layers))
-    for _ in range(steps // 100):
+    for done in range(0, steps, _STEPS_AT_ONCE):
+        count = min(steps - done, _STEPS_AT_ONCE)
         chosen = [
-            own[
-                rng.permutation(np.searchsorted(each, np.sort(rng.random(100 * _BATCH)) * each[-1]))
-            ].reshape(100, _BATCH)
-            for own, each in zip(members, cumulative, strict=True)
+            own[_draw(totals, count * _BATCH, rng)].reshape(count, _BATCH)
+            for own, totals in zip(members, cumulative, strict=True)
         ]
         carry, bits = run(carry, Samples(*(array[np.stack(chosen, axis=1)] for array in samples)))
-    return carry[0], float(bits.mean())
+        yield done + count, carry[0], float(bits.mean())
+
+
+def _draw(totals: Any, count: int, rng: np.random.Generator) -> Any:
+    """Positions, in proportion to their weights. A search in order keeps to the cache."""
+    return rng.permutation(np.searchsorted(totals, np.sort(rng.random(count)) * totals[-1]))

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-Field = NDArray[Any]
+Field = Any
+_MOST_VALUES = 400_000
 
 
 def draw(real: Sequence[Field], rng: Generator) -> tuple[Field, float]:
     """An array, and an absolute bound for it."""
-    if rng.random() < 0.5:
+    if real and rng.random() < 0.5:
         field = _piece(real[rng.integers(len(real))], rng)
         chance = 0.06
     else:
@@ -44,12 +44,17 @@ def _piece(field: Field, rng: Generator) -> Field:
     field = field[
         tuple(slice(None, None, rng.choice([1, -1, 2], p=[0.45, 0.45, 0.1])) for _ in field.shape)
     ]
-    while field.size > 400_000:
+    field = crop(field, rng)
+    return field.reshape(-1)[:60_000] if rng.random() < 0.04 else field
+
+
+def crop(field: Field, rng: Generator) -> Field:
+    while field.size > _MOST_VALUES:
         axis = rng.integers(field.ndim)
         size = max(field.shape[axis] * 3 // 4, 1)
         start = rng.integers(field.shape[axis] - size + 1)
         field = field[(slice(None),) * axis + (slice(start, start + size),)]
-    return field.reshape(-1)[:60_000] if rng.random() < 0.04 else field
+    return field
 
 
 def _shape(rng: Generator) -> tuple[int, ...]:

@@ -1,0 +1,12 @@
+"""A scale hyperprior (Ballé et al., 2018), small enough to train on a CPU.
+
+taria train models/scale_hyperprior.py PHOTOS
+"""
+
+from flax import nnx
+
+from taria import models
+
+
+def codec(rngs: nnx.Rngs) -> models.Codec:
+    return models.scale_hyperprior(width=48, latents=96, rngs=rngs)

@@ -1,0 +1,67 @@
+"""Which codec takes each array of a file."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from taria._files import PathLike
+from taria.codecs import _field, _learned
+from taria.codecs._header import Entry, label
+from taria.codecs._models import ArrayCodec, open_model, shipped_codec
+from taria.errors import StreamError, TargetError
+from taria.targets import Target
+
+TargetLike = str | PathLike | Target
+HASH_BYTES = 8  # Of a model's, in a file.
+_SHIPPED_FOR = {_field.NAME: "field", _learned.NAME: "image"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The model that the user named, if any. None compiles until it is given a chunk."""
+
+    named: ArrayCodec | None
+    target: str | Path | Target
+
+    @classmethod
+    def of(cls, model: Any, weights: PathLike | None, target: TargetLike) -> "Choice":
+        if not isinstance(target, str | os.PathLike | Target):
+            raise TargetError(f"unknown target {target!r}", hint="give a name from `taria targets`")
+        place = target if isinstance(target, str | Target) else Path(target)
+        shipped_codec("field", place)  # A wrong target is an error even if no chunk needs it.
+        is_named = model is not None or weights is not None
+        return cls(open_model(model, weights, place) if is_named else None, place)
+
+    @property
+    def is_learned(self) -> bool:
+        return self.named is not None and self.named.name == _learned.NAME
+
+    def is_shipped(self, entry: Entry) -> bool:
+        name = _SHIPPED_FOR.get(entry.codec)
+        return bool(name and shipped_codec(name, self.target).digest[:HASH_BYTES] == entry.model)
+
+    def for_writing(self, *, is_lossy: bool) -> ArrayCodec:
+        if self.named and (is_lossy or not self.is_learned):
+            return self.named
+        return shipped_codec("field", self.target)
+
+    def for_reading(self, entry: Entry, file: str) -> ArrayCodec:
+        subject = f"{label(entry.name)} in {file}"
+        if entry.codec not in _SHIPPED_FOR:
+            raise StreamError(
+                f"{subject} needs the codec {entry.codec[:40]!r}, which this Taria does not have",
+                hint="upgrade Taria",
+            )
+        # What a learned model cannot take, such as alpha, is kept beside it by the field codec.
+        is_beside = self.is_learned and entry.name is not None and not entry.bound
+        codec = None if is_beside and entry.codec == _field.NAME else self.named
+        chosen = codec or shipped_codec(_SHIPPED_FOR[entry.codec], self.target)
+        if (entry.codec, entry.model) != (chosen.name, own := chosen.digest[:HASH_BYTES]):
+            raise StreamError(
+                f"{subject} needs the model {entry.model[:32].hex()}, "
+                f"and {'the given' if codec else 'the shipped'} one is {own.hex()}",
+                hint="give those that compressed it, with --model and --weights",
+            )
+        chosen.check(entry, subject)
+        return chosen

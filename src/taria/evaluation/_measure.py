@@ -1,0 +1,165 @@
+"""Real sizes and errors, of a model and of its peers."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taria._datasets import find_samples, is_image, read_sample
+from taria._files import PathLike
+from taria.codecs import compress, decompress
+from taria.codecs._choice import Choice, TargetLike
+from taria.codecs._dtypes import is_number
+from taria.errors import ArgumentError
+from taria.evaluation import _peers
+from taria.evaluation._peers import Array, CannotCodeError, Peer
+
+OWN = "Taria"
+_QUALITIES = 1, 3, 5, 8, 12, 16, 22, 30, 40, 55, 70, 85, 95
+_BOUNDS = 1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4
+
+
+class Point(NamedTuple):
+    """One codec at one setting: for one file, or the mean over all.
+
+    Attributes:
+        bits: For each pixel of an image, or each value of an array.
+        psnr: In dB. The peak is an image's largest possible value, or an array's range.
+        largest_error: As a share of that peak. For all files, it is the largest.
+    """
+
+    codec: str
+    setting: str
+    bits: float
+    psnr: float
+    largest_error: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`leads` are, by peer, the dB by which the model beats its curve at the model's own sizes."""
+
+    unit: str
+    points: list[Point]
+    leads: dict[str, float]
+    files: dict[str, list[Point]]
+    left_out: dict[str, str]
+
+    def to_json(self) -> dict[str, Any]:
+        """JSON has no infinity, so the PSNR of an exact result is null."""
+
+        def rows(points: list[Point]) -> list[dict[str, Any]]:
+            return [
+                p._asdict() | {"psnr": p.psnr if math.isfinite(p.psnr) else None} for p in points
+            ]
+
+        files = {name: rows(points) for name, points in self.files.items()}
+        return asdict(self) | {"points": rows(self.points), "files": files}
+
+
+def evaluate(
+    model: Any,
+    data: PathLike,
+    *,
+    weights: PathLike | None = None,
+    target: TargetLike = "cpu",
+    observe: Callable[[int, str], None] = lambda done, name: None,
+) -> Evaluation:
+    """Compress each file for real, with the model and its peers. The options are `compress`'s.
+
+    Images are set beside JPEG and WebP, and arrays beside SZ3 and SPERR where those are installed.
+    """
+    paths, options = find_samples(data), {"model": model, "weights": weights, "target": target}
+    if len(kinds := set(map(is_image, paths))) > 1:
+        raise ArgumentError(f"{data} has both images and arrays", hint="judge them apart")
+    has_images, is_learned = kinds.pop(), Choice.of(model, weights, target).is_learned
+    files: dict[str, list[Point]] = {}
+    left_out: dict[str, str] = {}
+    for done, path in enumerate(paths):
+        name = path.relative_to(data).as_posix() if Path(data).is_dir() else path.name
+        observe(done, name)
+        sample = _Sample(path, is_image=has_images)
+        files[name] = list(sample.own_points(options, is_learned=is_learned))
+        for peer, settings in sample.peers().items():
+            try:
+                files[name] += [sample.point(peer, *each) for each in settings]
+            except CannotCodeError as error:
+                left_out[peer] = str(error)
+    points = _means([p for own in files.values() for p in own if p.codec not in left_out])
+    return Evaluation("pixel" if has_images else "value", points, _leads(points), files, left_out)
+
+
+class _Sample:
+    def __init__(self, path: Path, *, is_image: bool) -> None:
+        self._path, self._is_image, self._values = path, is_image, np.array(read_sample(path))
+        if not is_number(self._values.dtype):
+            raise ArgumentError(f"{path} holds {self._values.dtype}, not real numbers")
+        self._counts = np.isfinite(self._values)
+        self._finite = self._values[self._counts].astype(np.float64)
+        if is_image:
+            self._peak = float(np.iinfo(self._values.dtype).max)
+        elif not (self._finite.size and (peak := float(np.ptp(self._finite)))):
+            raise ArgumentError(f"{path} is constant, so has no range to measure an error by")
+        else:
+            self._peak = peak
+
+    def own_points(self, options: dict[str, Any], *, is_learned: bool) -> Iterator[Point]:
+        bounds = {"": None} if is_learned else self._bounds()
+        for setting, bound in bounds.items():
+            encode = partial(compress, self._values, abs_error=bound, **options)
+            try:
+                yield self.point(OWN, setting, Peer(encode, partial(decompress, **options)))
+            except ArgumentError as error:
+                raise ArgumentError(f"{self._path}: {error.message}", hint=error.hint) from None
+
+    def peers(self) -> dict[str, Iterator[tuple[str, Peer]]]:
+        if self._is_image:
+            makers = {"JPEG": _peers.jpeg, "WebP": _peers.webp}
+            settings: dict[str, float] = {f"quality {each}": each for each in _QUALITIES}
+        else:
+            makers, settings = {"SZ3": _peers.sz3, "SPERR": _peers.sperr}, self._bounds()  # type: ignore[dict-item]
+
+        def bound_to(make: Callable[[Array, float], Peer]) -> Iterator[tuple[str, Peer]]:
+            return ((setting, make(self._values, number)) for setting, number in settings.items())
+
+        return {name: bound_to(make) for name, make in makers.items()}
+
+    def point(self, codec: str, setting: str, peer: Peer) -> Point:
+        restored = peer.decode(data := peer.encode()).reshape(self._values.shape)
+        errors = np.abs(restored[self._counts].astype(np.float64) - self._finite) / self._peak
+        count = math.prod(self._values.shape[:2]) if self._is_image else self._values.size
+        psnr = -10 * math.log10(square) if (square := np.square(errors).mean()) else math.inf
+        bits = 8 * (len(data) + peer.extra_bytes) / count
+        return Point(codec, setting, bits, psnr, float(errors.max()))
+
+    def _bounds(self) -> dict[str, float]:
+        return {f"bound {share:g}": share * self._peak for share in _BOUNDS}
+
+
+def _means(points: list[Point]) -> list[Point]:
+    groups = defaultdict(list)
+    for point in points:
+        groups[point.codec, point.setting].append(point[2:])
+    return [
+        Point(*key, *np.mean(own, axis=0)[:2].tolist(), max(each[2] for each in own))
+        for key, own in groups.items()
+    ]
+
+
+def _leads(points: list[Point]) -> dict[str, float]:
+    curves = defaultdict(list)
+    for point in points:
+        if math.isfinite(point.psnr):
+            curves[point.codec].append((math.log(point.bits), point.psnr))
+    own, leads = curves.pop(OWN, []), {}
+    for peer, curve in curves.items():
+        sizes, psnrs = zip(*sorted(curve), strict=True)
+        gaps = [y - np.interp(x, sizes, psnrs) for x, y in own if sizes[0] <= x <= sizes[-1]]
+        if gaps:
+            leads[peer] = float(np.mean(gaps))
+    return leads
