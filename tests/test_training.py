@@ -92,7 +92,7 @@ def test_from_a_folder_to_a_module(cli, workspace):
     for wrong in ([], ["--model", "m.py"], ["--model", "field"]):
         assert "needs the model" in cli("decompress", "a.trz", "-o", "c.png", *wrong).err
     Path("m.irpa").write_bytes(Path("m.irpa").read_bytes()[:-1] + b"?")
-    with pytest.raises(taria.TariaError, match="m.irpa is damaged"):
+    with pytest.raises(taria.TariaError, match=r"m\.irpa is damaged"):
         taria.load("m.vmfb")
     assert not Path("c.png").exists()
 

@@ -40,7 +40,7 @@ class Picture:
 
 
 def read_picture(path: PathLike) -> Picture:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     data = read_bytes(path)
     try:
@@ -58,7 +58,7 @@ def read_picture(path: PathLike) -> Picture:
         return Picture.of(channels, _tags(image, exif, data))
     except FileError:
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise FileError(f"{path} is not a PNG or JPEG image") from None
     except Exception as error:  # Pillow's parsers let many kinds through.
         raise FileError(f"cannot read the image {path}: {error}") from None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,10 +145,14 @@ class _Sample:
 def _means(points: list[Point]) -> list[Point]:
     groups = defaultdict(list)
     for point in points:
-        groups[point.codec, point.setting].append(point[2:])
+        groups[point.codec, point.setting].append(point)
     return [
-        Point(*key, *np.mean(own, axis=0)[:2].tolist(), max(each[2] for each in own))
-        for key, own in groups.items()
+        own[0]._replace(
+            bits=fmean(point.bits for point in own),
+            psnr=fmean(point.psnr for point in own),
+            largest_error=max(point.largest_error for point in own),
+        )
+        for own in groups.values()
     ]
 
 

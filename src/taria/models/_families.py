@@ -6,6 +6,7 @@ the gain, and scales as logarithms.
 """
 
 from functools import partial
+from typing import Any
 
 from flax import nnx
 
@@ -72,17 +73,9 @@ def vq_autoencoder(
     """Residual transforms that halve each size `stages` times, around any quantizer."""
     widths = [channels, *[width] * stages, quantizer.depth]
     strides, blocks = [*[2] * stages, 1], [partial(nn.ResidualBlock, rank=rank, rngs=rngs)]
-    analysis, synthesis = (
-        kind(
-            widths[::way],
-            rank=rank,
-            strides=strides[::way],
-            activation="relu",
-            blocks=blocks,
-            rngs=rngs,
-        )
-        for kind, way in ((nn.Analysis, 1), (partial(nn.Synthesis, sub_pixel=True), -1))
-    )
+    shared: Any = {"rank": rank, "activation": "relu", "blocks": blocks, "rngs": rngs}
+    analysis = nn.Analysis(widths, strides=strides, **shared)
+    synthesis = nn.Synthesis(widths[::-1], strides=strides[::-1], sub_pixel=True, **shared)
     return Codec(analysis, synthesis, Codebook(quantizer, packed=packed), gain=1.0)
 
 

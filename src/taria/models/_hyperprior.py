@@ -1,6 +1,7 @@
 """Coding latents with distributions that a second, nested code describes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +48,9 @@ class Hyperprior(LatentCoder):
         self.conditional = entropy.GaussianConditional()
         self.exact = exact.Network()
         # The outputs of `exact` above which the next table is the nearer.
-        self.borders = nnx.Variable(np.zeros(len(self.conditional.scales[...]) - 1, i32))
+        self.borders: nnx.Variable[Any] = nnx.Variable(
+            np.zeros(len(self.conditional.scales[...]) - 1, i32)
+        )
 
     def __call__(self, latents: Array, key: Array | None = None) -> Rated:
         keys = (None, None) if key is None else jax.random.split(key)

@@ -100,6 +100,6 @@ class Synthesis(_Transform):
         gdn = partial(GDN, inverse=True, dtype=dtype)
         super().__init__(resample, widths, strides, activation, blocks, gdn)
         # Training is quicker from a faint picture than from loud noise.
-        last = getattr(self.layers[-1], "conv", self.layers[-1])
+        last: Any = getattr(self.layers[-1], "conv", self.layers[-1])
         last.kernel.set_value(last.kernel[...] / 10)
         self.rank = rank

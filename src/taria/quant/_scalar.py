@@ -48,4 +48,4 @@ class ScalarQuantizer(nnx.Module):
         return jnp.round(x / self.step).astype(i32)
 
     def lookup(self, symbols: ArrayLike) -> Array:
-        return symbols * self.step
+        return self.step * symbols

@@ -1,6 +1,6 @@
 """Vector quantization with one codebook."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ class VectorQuantizer(Quantizer):
             raise ModelError(f"a codebook is K × D floats, not {TensorType.of(codebook)}")
         self.codebook = nnx.Param(codebook)
         self.size, self.depth = codebook.shape
-        self.usage = nnx.Variable(np.full(self.size, 1 / self.size, f32))
+        self.usage: nnx.Variable[Any] = nnx.Variable(np.full(self.size, 1 / self.size, f32))
 
     @classmethod
     def random(cls, size: int, depth: int, *, rngs: nnx.Rngs) -> Self:

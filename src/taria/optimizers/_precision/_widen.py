@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from taria.dsl import bf16, f16, f32
+from taria.optimizers._legalize._contractions import CONTRACTIONS
 from taria.optimizers._precision._norms import (
     is_same,
     norm_nodes,
@@ -22,17 +23,16 @@ from taria.trace._evaluate import rebind
 from taria.trace._rewrite import apply
 
 HALVES = (bf16, f16)
-_CONTRACTIONS = (lax.dot_general_p, lax.conv_general_dilated_p)
 _SUMS = (lax.reduce_sum_p, lax.reduce_prod_p, lax.reduce_window_sum_p, lax.cumsum_p, lax.cumprod_p)
 
 
-@replaces(*_CONTRACTIONS, *_SUMS)
+@replaces(*CONTRACTIONS, *_SUMS)
 def accumulate_in_f32(node: Node, *operands: Array) -> Array | None:
     """Dots, convolutions and sums of 16-bit floats round once, at the end."""
     (result,) = node.types
     if result.dtype not in HALVES:
         return None
-    if node.op in _CONTRACTIONS:  # Their operands stay narrow, as matrix units want them.
+    if node.op in CONTRACTIONS:  # Their operands stay narrow, as matrix units want them.
         return rebind(node, *operands, preferred_element_type=f32).astype(result.dtype)
     return rebind(node, operands[0].astype(f32)).astype(result.dtype)
 

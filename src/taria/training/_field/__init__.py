@@ -43,7 +43,7 @@ class Tuned(NamedTuple):
 
 
 def is_field_model(file: ModuleType) -> bool:
-    return vars(file).get("encode") is field_model.encode
+    return set(field_model.__all__) <= vars(file).keys()
 
 
 def record(

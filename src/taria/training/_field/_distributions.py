@@ -34,9 +34,9 @@ def frequencies() -> np.ndarray[Any, Any]:
         raw_bits = max((number - fmt.PLAIN_SCALES) // octave + 1, 0)
         # Rounding away raw bits leaves a token half a residual off centre.
         centres = TOKEN_VALUES * 2.0**raw_bits - 0.5 * bool(raw_bits)
-        edges = [(centres + side * 2.0**raw_bits) / scale for side in (-0.5, 0.5)]
+        low, high = (jnp.asarray((centres + side * 2.0**raw_bits) / scale) for side in (-0.5, 0.5))
         for shape in np.arange(fmt.SHAPES) - (fmt.SHAPES - 1) / 2:
-            tokens = np.asarray(mass(*edges, jnp.asarray(shape)), np.float64)
+            tokens = np.asarray(mass(low, high, jnp.asarray(shape)), np.float64)
             rare = tokens * TOTAL < 0.5
             escape = max(1 - tokens[~rare].sum(), 0)
             rows.append(to_frequencies(np.append(np.where(rare, 0, tokens), escape)))

@@ -17,7 +17,7 @@ _MOST_VALUES = 400_000
 def draw(real: Sequence[Field], rng: Generator) -> tuple[Field, float]:
     """An array, and an absolute bound for it."""
     if real and rng.random() < 0.5:
-        field = _piece(real[rng.integers(len(real))], rng)
+        field = _piece(real[int(rng.integers(len(real)))], rng)
         chance = 0.06
     else:
         shape = _shape(rng)
@@ -61,7 +61,7 @@ def _shape(rng: Generator) -> tuple[int, ...]:
     rank, size = rng.choice([1, 2, 3], p=[0.12, 0.4, 0.48]), 2 ** rng.uniform(15, 18.5)
     proportions = rng.dirichlet([12] * rank)
     if rank == 3 and rng.random() < 0.35:
-        slices = rng.integers(2, 16)
+        slices = int(rng.integers(2, 16))
         return slices, *(round((size / slices) ** share) for share in rng.dirichlet([30, 30]))
     return tuple(max(round(size**share), 2) for share in proportions)
 

@@ -84,14 +84,13 @@ def _bits(layers: Layers, batch: Samples) -> tuple[Array, Array]:
 def _softly_clipped(x: Array, low: float, high: float) -> Array:
     """A value past a limit keeps the gradient that leads back inside."""
 
-    @jax.custom_gradient
     def clip(x: Array) -> Any:
         def backward(g: Array) -> Array:
             return jnp.where((x < low) & (g > 0) | (x > high) & (g < 0), 0, g)
 
         return jnp.clip(x, low, high), backward
 
-    return clip(x)
+    return jax.custom_gradient(clip)(x)
 
 
 def train(
@@ -109,7 +108,8 @@ def train(
 
     def step(carry: Any, batch: Samples) -> Any:
         def loss(layers: Layers) -> tuple[Array, Array]:
-            return tuple(each @ shares / shares.sum() for each in _bits(layers, batch)[::-1])  # type: ignore[return-value]
+            real, smooth = (each @ shares / shares.sum() for each in _bits(layers, batch))
+            return smooth, real
 
         gradients, bits = jax.grad(loss, has_aux=True)(carry[0])
         updates, state = optimizer.update(gradients, carry[1], carry[0])
