@@ -17,9 +17,9 @@ class Sample(NamedTuple):
     checks: str  # Lines that the rewritten DAG has in order; "!" starts one that it lacks there.
 
 
-def conv(x, w, padding="SAME", **options):
+def conv(x, w, padding="SAME", strides=(1, 1), **options):
     layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, w, (1, 1), padding, dimension_numbers=layout, **options)
+    return lax.conv_general_dilated(x, w, strides, padding, dimension_numbers=layout, **options)
 
 
 def sample(function, *arguments, checks):
@@ -69,6 +69,11 @@ SAMPLES = {
         lambda x, i: lax.dynamic_slice(x, (i,), (3,)),
         *(floats(9), np.uint32(2**31 + 5)),
         checks="u32[] = min; i32[] = convert_element_type; dynamic_slice",
+    ),
+    "trim_to_one_window": sample(
+        lambda x, w: conv(x, w, [(2, 2), (2, 2)], (2, 2)),
+        *(floats(2, 3, 2, 4), floats(5, 5, 4, 4)),
+        checks="f32[2, 3, 5, 4] = pad; padding=((2, 2), (0, 0))",
     ),
     "split_grouped_convolutions": sample(
         lambda x, w: conv(x, w, feature_group_count=2),

@@ -49,6 +49,7 @@ LEGALIZATIONS = (
     (_indexing.flatten_scatters, _IREE),
     (_indexing.clamp_gathers, _IREE),
     (_indexing.clamp_dynamic_slices, _IREE),
+    (_contractions.trim_to_one_window, _IREE),
     (_contractions.split_grouped_convolutions, _SPIRV),
     (_contractions.widen_integer_operands, _IREE),
     (_contractions.widen_depthwise_operands, _IREE),
