@@ -11,7 +11,7 @@ from taria.kernels import _codewords, _conv
 from taria.kernels._rans import _decode, _encode
 from taria.lang import KernelChoice
 from taria.optimizers._codewords import search_in_f32
-from taria.optimizers._conv import tile_convolutions
+from taria.optimizers._conv import pad_output_channels, tile_convolutions
 from taria.optimizers._legalize import (
     _bf16,
     _contractions,
@@ -90,11 +90,12 @@ def _legalizer(target: Target) -> Optimizer:
 def _kernels(target: Target) -> Optimizer:
     unit = target.hardware if isinstance(target.hardware, VectorUnit) else None
     lanes = {"lanes": unit.width // 4 if unit else 1}
+    for_gpu = [pad_output_channels] if target.family in _SPIRV else []
     search = KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
     return Optimizer(
         name="kernels",
         dag=[search_in_f32],
-        late_dag=[partial(tile_convolutions, unit=unit)] if unit else [],
+        late_dag=[partial(tile_convolutions, unit=unit)] if unit else for_gpu,
         kernels={nearest_codeword: search}
         | ({tiled_conv: KernelChoice(_conv.tiled_conv)} if unit else {}),
         speed_only=True,

@@ -1,4 +1,4 @@
-"""Routing convolutions to the CPU kernel."""
+"""Routing convolutions to the CPU kernel, or to the better of IREE's own."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from taria.dsl import bf16, f16, f32, i32
 from taria.dsl._conv import Axis, pack_weights, tiled_conv
 from taria.kernels._conv_tiles import choose_tile
 from taria.targets import VectorUnit
-from taria.trace import Graph, Node, Value, expand, rewrite
+from taria.trace import Graph, Node, Value, expand, replaces, rewrite
+from taria.trace._evaluate import rebind
 
 
 def tile_convolutions(graph: Graph, *, unit: VectorUnit) -> Graph:
@@ -23,6 +24,19 @@ def tile_convolutions(graph: Graph, *, unit: VectorUnit) -> Graph:
         return None
 
     return rewrite(graph, rule)
+
+
+@replaces(lax.conv_general_dilated_p)
+def pad_output_channels(node: Node, x: Array, weights: Array) -> Array | None:
+    """In SPIR-V, IREE tiles a convolution only if its channels fill vectors of four."""
+    _, weight_layout, y_layout = node.attributes["dimension_numbers"]
+    features = weights.shape[weight_layout[0]]
+    groups = node.attributes["feature_group_count"] * node.attributes["batch_group_count"]
+    if groups > 1 or not isinstance(features, int) or features % 4 == 0:
+        return None
+    spare = [(0, -features % 4 * (axis == weight_layout[0])) for axis in range(weights.ndim)]
+    y = lax.optimization_barrier(rebind(node, x, jnp.pad(weights, spare)))
+    return lax.slice_in_dim(y, 0, features, axis=y_layout[1])
 
 
 def _suits_kernel(node: Node) -> bool:
