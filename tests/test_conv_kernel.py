@@ -145,3 +145,15 @@ def test_the_kernel_is_vectorised_for_x86_and_arm():
         kernel = code.decode().partition("\ntaria_tiled_conv_0:")[2].partition(".Lfunc_end")[0]
         fused = [line for line in kernel.splitlines() if "fmadd" in line or "fmla" in line]
         assert len(fused) >= 12 and all(instruction in line for line in fused)
+
+
+def test_sixteen_bit_integers_are_multiplied_in_pairs():
+    x = np.random.default_rng(0).integers(-(2**15), 2**15, (2, 5, 7, 6), np.int16)
+    weights = np.random.default_rng(1).integers(-(2**15), 2**15, (3, 3, 6, 35), np.int16)
+
+    def conv(x):
+        return lax.conv_transpose(x, weights, (2, 2), "SAME", preferred_element_type=np.int32)
+
+    module = taria.compile(conv, x)
+    assert any("tiled_conv" in dispatch.name for dispatch in module["conv"].dispatches)
+    np.testing.assert_array_equal(module(x), conv(x))

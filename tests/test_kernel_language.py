@@ -137,11 +137,12 @@ HALVES = X.astype(bf16)
 
 
 # Each is (a kernel, its inputs, its constants, what it must give).
-@kl.kernel(zeroed=False)
+@kl.kernel(zeroed=False, guarded=False)
 def pairs(x: kl.In[i32, 32], y: kl.In[i32, 32], out: kl.Out[i32, 32]):
     width = 1 if kl.on_gpu() else 32
     for i in each_element(32 // width):
         left, right = (each.load(i, lanes=width) for each in (x, y))
+        x.prefetch(i + 10**8)
         out.store(i, value=kl.dot_pairs(left, right))
 
 

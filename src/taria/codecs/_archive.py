@@ -3,7 +3,6 @@
 import bisect
 import itertools
 import os
-import zlib
 from array import array
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from taria._files import InputFile, PathLike
 from taria.codecs._choice import Choice
@@ -44,6 +44,10 @@ class _InputBytes:
 
     def read(self, offset: int, count: int) -> bytes:
         return bytes(self._view[offset : offset + count])
+
+    def lend(self, offset: int, count: int) -> Any:
+        """`read` without the copy."""
+        return self._view[offset : offset + count]
 
     def close(self) -> None:
         self._view.release()
@@ -114,9 +118,10 @@ class Archive:
         length, checksum = INDEX_ROW.unpack_from(self._index, row * INDEX_ROW.size)
         if length > _MOST_PAYLOAD_BYTES:
             raise self._damaged(position, number, f"it claims {length:,} bytes")
-        if len(payload := self._input.read(self._offsets[row], length)) < length:
+        read = getattr(self._input, "lend", self._input.read)
+        if len(payload := read(self._offsets[row], length)) < length:
             raise self._truncated(position, number)
-        if zlib.crc32(payload) != checksum:
+        if crc32(payload) != checksum:
             raise self._damaged(position, number, "its checksum does not match")
         return payload
 

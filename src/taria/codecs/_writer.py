@@ -1,6 +1,5 @@
 """Writing a .trz, a slab of the input at a time."""
 
-import zlib
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from taria.codecs._bounds import Request
 from taria.codecs._choice import HASH_BYTES, Choice
@@ -77,7 +77,7 @@ def write_trz(
 
     def encode(codec: ArrayCodec, entry: Entry, chunk: NDArray[Any]) -> _Coded:
         payload, error = codec.encode(entry, chunk, request, measure=measure)
-        row = INDEX_ROW.pack(len(payload), zlib.crc32(payload))
+        row = INDEX_ROW.pack(len(payload), crc32(payload))
         return _Coded(payload, row, chunk.nbytes, error or 0.0)
 
     def jobs() -> Generator[Callable[[], _Coded], None, None]:

@@ -78,17 +78,36 @@ def _unpack_weights(packed: Array, features: int) -> Array:
     return runs[..., : features // groups].reshape(*taps, steps * inputs, features)
 
 
+def pair_up(x: Array, axis: int) -> Array:
+    """Each two i16 along an axis as one i32, the first in its low half."""
+    x = jnp.moveaxis(x, axis, -1).astype(jnp.int32)
+    pairs = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2)
+    return jnp.moveaxis(pairs[..., 0] & 0xFFFF | pairs[..., 1] << 16, -1, axis)
+
+
+def _split_pairs(x: Array, axis: int) -> Array:
+    x = jnp.moveaxis(x, axis, -1)
+    halves = jnp.stack([x << 16 >> 16, x >> 16], axis=-1)
+    return jnp.moveaxis(halves.reshape(*x.shape[:-1], 2 * x.shape[-1]), -1, axis)
+
+
 @op
 def tiled_conv(
     x: Array, packed: Array, *, axes: tuple[Axis, ...], groups: int, features: int, tile: Tile
 ) -> Array:
-    """Convolve channels-last `x`, giving `features` channels. `tile` only guides the kernel."""
+    """Convolve channels-last `x`, giving `features` channels. `tile` only guides the kernel.
+
+    Integers are pairs of input channels, from `pair_up`.
+    """
+    weights = _unpack_weights(packed, features)
+    if x.dtype == jnp.int32:
+        x, weights = _split_pairs(x, -1), _split_pairs(weights, -2)
     channels_last = (0, x.ndim - 1, *range(1, x.ndim - 1))
     taps_first = (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2))
     strides, lows, highs, input_dilations, kernel_dilations = zip(*axes, strict=True)
     return lax.conv_general_dilated(
         x,
-        _unpack_weights(packed, features),
+        weights,
         strides,
         list(zip(lows, highs, strict=True)),
         input_dilations,

@@ -72,7 +72,11 @@ class _Linear(Layer):
                 f"not {TensorType.of(x)}"
             )
         clipped = jnp.clip(x, -self.bound, self.bound)
-        return self._contract(clipped, jnp.asarray(self.kernel).astype(i32)) + self.bias.astype(i32)
+        # A CPU's convolution multiplies 16-bit numbers two at a time.
+        is_short = self.kernel.dtype == i16 and self.bound < 1 << 15
+        dtype = i16 if is_short and not isinstance(self, Dense) else i32
+        product = self._contract(clipped.astype(dtype), jnp.asarray(self.kernel).astype(dtype))
+        return product + self.bias.astype(i32)
 
     def _contract(self, x: Array, kernel: Array) -> Array:
         raise NotImplementedError
@@ -100,6 +104,7 @@ class _Convolution(_Linear):
         rank = self.kernel.ndim
         channels_last = (0, rank - 1, *range(1, rank - 1))
         return {
+            "preferred_element_type": i32,
             "padding": self.padding
             if isinstance(self.padding, str)
             else [tuple(map(int, pair)) for pair in self.padding],

@@ -61,6 +61,8 @@ class Lowering:
                 return _load(instruction, *operands)
             case "store":
                 _store(*operands)
+            case "prefetch":
+                memref.prefetch(operands[0], operands[1:], False, 3, True)
             case "atomic":
                 return _atomic(instruction, *operands)
             case "shuffle":

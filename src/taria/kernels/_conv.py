@@ -143,7 +143,7 @@ class _Row:
                     if total.value.type.is_float:
                         total.value = kl.fma(value, weight, total.value)
                     else:
-                        total.value += value * weight
+                        total.value += kl.dot_pairs(weight, value)
 
     def _accumulate_at_edge(
         self,

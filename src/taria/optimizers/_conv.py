@@ -7,8 +7,8 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from taria.dsl import bf16, f16, f32, i32
-from taria.dsl._conv import Axis, pack_weights, tiled_conv
+from taria.dsl import bf16, f16, f32, i16, i32
+from taria.dsl._conv import Axis, pack_weights, pair_up, tiled_conv
 from taria.kernels._conv_tiles import choose_tile
 from taria.targets import VectorUnit
 from taria.trace import Graph, Node, Value, expand, replaces, rewrite
@@ -16,7 +16,7 @@ from taria.trace._evaluate import rebind
 
 
 def tile_convolutions(graph: Graph, *, unit: VectorUnit) -> Graph:
-    """Replace each float or i32 convolution by `tiled_conv` on packed weights."""
+    """Replace each convolution of floats, or of i16 into i32, by `tiled_conv` on packed weights."""
 
     def rule(node: Node) -> Sequence[Value] | None:
         if node.op is lax.conv_general_dilated_p and _suits_kernel(node):
@@ -43,8 +43,13 @@ def _suits_kernel(node: Node) -> bool:
     x, weights = (value.type for value in node.inputs)
     types = (x, weights, *node.types)
     batch_axis = node.attributes["dimension_numbers"].lhs_spec[0]
+    dtypes, inputs = (
+        [type.dtype for type in types],
+        node.attributes["dimension_numbers"].rhs_spec[1],
+    )
+    has_pairs = dtypes == [i16, i16, i32] and weights.is_static and weights.shape[inputs] % 2 == 0
     return (
-        any({type.dtype for type in types} <= kind for kind in ({f32, bf16, f16}, {i32}))
+        (has_pairs or set(dtypes) <= {f32, bf16, f16})
         and all(0 not in type.shape for type in types)
         and len(x.shape) > 2
         and node.attributes["batch_group_count"] == 1
@@ -56,9 +61,11 @@ def _suits_kernel(node: Node) -> bool:
 def _as_tiled_conv(node: Node, unit: VectorUnit, x: Array, weights: Array) -> Array:
     conv = node.attributes
     x_layout, weight_layout, y_layout = conv["dimension_numbers"]
-    working = i32 if x.dtype == i32 else f32
-    x = x.astype(working).transpose(_channels_last(x_layout))
+    x = x.transpose(_channels_last(x_layout))
     weights = weights.transpose(*weight_layout[2:], weight_layout[1], weight_layout[0])
+    x, weights = (
+        (pair_up(x, -1), pair_up(weights, -2)) if x.dtype == i16 else (x.astype(f32), weights)
+    )
     axes = tuple(
         Axis(*map(int, (stride, *padding, *dilations)))
         for stride, padding, *dilations in zip(
@@ -80,7 +87,7 @@ def _as_tiled_conv(node: Node, unit: VectorUnit, x: Array, weights: Array) -> Ar
         outputs=features // groups,
         groups=groups,
     )
-    packed = pack_weights(weights, tile, groups).astype(working)
+    packed = pack_weights(weights, tile, groups).astype(x.dtype)
     y = tiled_conv(x, packed, axes=axes, groups=groups, features=features, tile=tile)
     return jnp.moveaxis(y, range(y.ndim), _channels_last(y_layout)).astype(result.dtype)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from taria.codecs._field._lossless import as_words, is_float
+from taria.codecs._field._lossless import as_words, is_float, sign_bit
 
 _SHORTEST_ROW = 32
 
@@ -59,10 +59,18 @@ class Layout(NamedTuple):
 def exponent_first(chunk: NDArray[Any]) -> NDArray[Any]:
     """A chunk's bits. A float's sign moves to the bottom, so its exponent fills the top byte."""
     words = as_words(chunk)
-    return 2 * words | words >> 8 * chunk.itemsize - 1 if is_float(chunk.dtype) else words
+    if not is_float(chunk.dtype):
+        return words
+    rotated = words + words
+    rotated += words >= sign_bit(chunk.dtype)
+    return rotated
 
 
 def sign_first(words: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    # NumPy multiplies short integers several times as fast as it shifts them.
-    top = 1 << 8 * dtype.itemsize - 1
-    return (words >> 1 | words * top if is_float(dtype) else words).view(dtype)
+    """It overwrites `words`."""
+    if is_float(dtype):
+        # NumPy multiplies and divides short integers several times as fast as it shifts them.
+        signs = words * sign_bit(dtype)
+        words //= 2
+        words |= signs
+    return words.view(dtype)

@@ -30,16 +30,19 @@ def write_planes(engine: Engine, words: NDArray[Any], planes: int | None = None)
     """The lowest `planes` bytes of a vector of unsigned integers; by default all."""
     parts = []
     for number in range(words.itemsize if planes is None else planes):
-        parts += _write_plane(engine, (words >> 8 * number if number else words).astype(np.uint8))
+        parts += _write_plane(engine, (words // 256**number if number else words).astype(np.uint8))
     return b"".join(parts)
 
 
 def read_planes(
     engine: Engine, cursor: Cursor, count: int, dtype: np.dtype[Any], planes: int | None = None
 ) -> NDArray[Any]:
-    words = _read_plane(engine, cursor, count).astype(dtype)
-    for number in range(1, dtype.itemsize if planes is None else planes):
-        words |= np.multiply(_read_plane(engine, cursor, count), 256**number, dtype=dtype)
+    total = dtype.itemsize if planes is None else planes
+    *lower, top = (_read_plane(engine, cursor, count) for _ in range(total))
+    words = top.astype(dtype)
+    for plane in reversed(lower):
+        words *= 256
+        words |= plane
     return words
 
 

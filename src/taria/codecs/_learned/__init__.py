@@ -110,7 +110,7 @@ class LearnedArrays:
     def decode(self, entry: Entry, payload: bytes, shape: Shape) -> NDArray[Any]:
         extent: Any = BYTE_RANGE
         if entry.dtype != np.uint8:
-            extent, payload = _RANGE.unpack(payload[:16].ljust(16, b"\xff")), payload[16:]
+            extent, payload = _RANGE.unpack(bytes(payload[:16]).ljust(16, b"\xff")), payload[16:]
         if not payload or not 0 <= extent[1] - extent[0] < math.inf:
             raise StreamError("its range or its stream is missing")
         function = self._function("decompress", self._tile(entry))

@@ -107,6 +107,11 @@ class Ref:
                 with when(allowed):
                     write(offset, lane)
 
+    def prefetch(self, *position: Operand) -> None:
+        """Ask a CPU to bring an element into its cache. Any position is safe."""
+        if not machine().has_threads and machine().accesses == "trusted":
+            emit("prefetch", self._buffer, whole(self._offset(position)))
+
     def atomic(self, op: str, *position: Operand, value: Operand) -> Value:
         """Combine one element with `value` in a single step, and return what it held before."""
         self._check_writable()

@@ -169,6 +169,7 @@ def restore(
         for run in own_runs(crew, own):
             for cell in run.cells():
                 position = kl.cast(kl.index, run.row.start) + cell
+                run.prefetch(pyramid, position)
                 mean, size = (pyramid.load(plane, position, lanes=lanes()) for plane in range(2))
                 context, residual = (
                     each.load(run.symbol(cell), lanes=lanes()) for each in (contexts, symbols)

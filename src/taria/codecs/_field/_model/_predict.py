@@ -177,6 +177,8 @@ def predictions(
     """Loop over a run's cells. An encoder and a decoder share this."""
     for cell in run.cells():
         around, is_coded = Neighbours(pyramid, starts, cell), ~run.row.read_mask(mask, cell)
+        for start in (kl.cast(kl.index, run.row.start), starts[0][0], starts[1][0]):
+            run.prefetch(pyramid, start + cell)
         # A skipped point still gets a value, so that its neighbours need no special case.
         mean, size = (variable(around.total(plane, 0) >> 1) for plane in (VALUES, ACTIVITIES))
         context = variable(fmt.SILENT)

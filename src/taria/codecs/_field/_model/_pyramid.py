@@ -16,6 +16,7 @@ from taria.lang import Ref, Value, i32, u16
 Plan = kl.In[i32, fmt.STEPS, fmt.PLAN_WIDTH]
 VALUES, ACTIVITIES = range(2)  # The pyramid's planes.
 _SEGMENT = 1024
+_ROWS_AHEAD = 2
 
 
 def read_step(plan: Ref, step: kl.Operand) -> Step:
@@ -67,8 +68,14 @@ class Row:
         with kl.when(self._is_finest) as otherwise:
             both = levels.load(first + self.columns(cell)[0], lanes=2 * lanes())
             found.value = kl.stack(list(both)[::2])
+            for line in (0, lanes()):
+                later = 2 * _ROWS_AHEAD * self.step.y_stride * self.step.chunk_nx + line
+                levels.prefetch(first + self.columns(cell)[0] + later)
         with otherwise():
             found.value = levels[first + self._chunk_columns(cell)]
+            for line in range(0, 4 * lanes(), lanes()):
+                later = 2 * _ROWS_AHEAD * self.step.y_stride * self.step.chunk_nx + line
+                levels.prefetch(first + self._chunk_columns(cell)[0] + later)
         return found.value
 
     def read_mask(self, mask: Ref, cell: Value) -> Value:
@@ -119,6 +126,13 @@ class Run:
     def room(self, cell: Value) -> Value:
         """How many symbols from this cell's on are this thread's to write."""
         return self.stop + self._spare - kl.cast(i32, cell)
+
+    def prefetch(self, pyramid: Ref, position: Value) -> None:
+        """What a later row will want in place of this. Rows are too short for a CPU to notice."""
+        for plane in (VALUES, ACTIVITIES):
+            pyramid.prefetch(
+                plane, position + kl.cast(kl.index, _ROWS_AHEAD * 4 * self.row.step.half)
+            )
 
     def fill_halos(self, pyramid: Ref) -> None:
         """Copy this run's cells to wherever the halos mirror them."""
