@@ -15,6 +15,7 @@ from taria.codecs._field._schedule import Level, Shape
 _OCTAVES = 6  # Of spacing, that are measured. Coarser levels have too few points to matter.
 _CUBIC = np.array([1, -9, 16, -9, 1], np.float32) / 16
 _FEWEST_POINTS = 512  # A smaller level halves every axis.
+_UNKNOWN_BITS = 30
 _MARGIN = 0.2  # Bits by which an axis must win to be halved early.
 
 
@@ -72,7 +73,7 @@ def _interpolation_costs(
         return lengths.mean(axis=-1).round(3).tolist()
     counts = ~skipped.take(positions).any(axis=2)
     # With no sample at all, an axis counts as rough.
-    return (((lengths * counts).sum(-1) + lengths.max()) / (counts.sum(-1) + 1)).round(3).tolist()
+    return (((lengths * counts).sum(-1) + _UNKNOWN_BITS) / (counts.sum(-1) + 1)).round(3).tolist()
 
 
 @lru_cache(maxsize=8)
