@@ -56,8 +56,8 @@ def decode_bytes(
     stream: _Stream,
     blocks: Tensor[i8, "blocks"],
     settings: _Settings,
-    lasts: _Lasts,
+    tokens: Tensor[i8, 1 << fmt.PRECISION],
     entries: _Entries,
 ) -> tuple[Tensor[i8, f"{fmt.BYTE_BLOCK}*blocks"], _Length]:
-    """Only the size of `blocks` matters."""
-    return _bytes.decode_bytes(stream, blocks, settings, lasts, entries)
+    """Only the size of `blocks` matters. `tokens` has that of each slot of the table."""
+    return _bytes.decode_bytes(stream, blocks, settings, tokens, entries)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from taria.codecs._field._engine import Engine
 from taria.codecs._field._exceptions import read_exceptions
 from taria.codecs._field._lattice import read_lattice
-from taria.codecs._field._layout import Mode, sign_first
+from taria.codecs._field._layout import Mode
 from taria.codecs._field._levels import Grid
-from taria.codecs._field._lossless import as_words, read_exact, read_palette
+from taria.codecs._field._lossless import as_words, is_float, read_exact, read_palette
 from taria.codecs._field._masks import read_mask
 from taria.codecs._field._planes import read_planes
 from taria.codecs._wire import Cursor
@@ -24,7 +24,8 @@ def decode(
     if mode == Mode.CONSTANT:
         return np.full(shape, np.frombuffer(cursor.take(word.itemsize), word)[0]).view(dtype)
     if mode == Mode.PLANES:
-        return sign_first(read_planes(engine, cursor, grid.size, word), dtype).reshape(shape)
+        words = read_planes(engine, cursor, grid.size, word, rotate=is_float(dtype))
+        return words.view(dtype).reshape(shape)
     if mode == Mode.MASK:
         return read_mask(engine, cursor, shape).astype(dtype, copy=False)
     if dtype.kind == "b":

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from taria.codecs._field import _lattice
 from taria.codecs._field._engine import Engine
 from taria.codecs._field._exceptions import write_exceptions
-from taria.codecs._field._layout import Mode, exponent_first
+from taria.codecs._field._layout import Mode
 from taria.codecs._field._levels import Grid
 from taria.codecs._field._lossless import as_words, is_float, write_exact, write_palette
 from taria.codecs._field._masks import Mask, write_mask
-from taria.codecs._field._planes import write_planes
+from taria.codecs._field._planes import plane_parts
 from taria.codecs._field._sample import Sample
 
 _BOUNDS = 1e-290, 1e290  # Within these, a lattice's unit and its inverse are ordinary floats.
@@ -53,7 +53,8 @@ def encode(
 
 
 def _as_planes(engine: Engine, chunk: NDArray[Any]) -> bytes:
-    return bytes([Mode.PLANES]) + write_planes(engine, exponent_first(chunk).reshape(-1))
+    words, rotate = as_words(chunk).reshape(-1), is_float(chunk.dtype)
+    return b"".join([bytes([Mode.PLANES]), *plane_parts(engine, words, rotate=rotate)])
 
 
 def _exactly(engine: Engine, chunk: NDArray[Any], settings: Settings) -> bytes:

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from taria.codecs._field._lossless import as_words, is_float, sign_bit
-
 _SHORTEST_ROW = 32
 
 
@@ -54,23 +52,3 @@ class Layout(NamedTuple):
 
     def restore(self, chunk: NDArray[Any]) -> NDArray[Any]:
         return chunk if self.row_axis == 2 else np.moveaxis(chunk, 2, self.row_axis).copy()
-
-
-def exponent_first(chunk: NDArray[Any]) -> NDArray[Any]:
-    """A chunk's bits. A float's sign moves to the bottom, so its exponent fills the top byte."""
-    words = as_words(chunk)
-    if not is_float(chunk.dtype):
-        return words
-    rotated = words + words
-    rotated += words >= sign_bit(chunk.dtype)
-    return rotated
-
-
-def sign_first(words: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """It overwrites `words`."""
-    if is_float(dtype):
-        # NumPy multiplies and divides short integers several times as fast as it shifts them.
-        signs = words * sign_bit(dtype)
-        words //= 2
-        words |= signs
-    return words.view(dtype)

@@ -28,7 +28,7 @@ def write_exact(engine: Engine, grid: Grid, chunk: NDArray[Any], preset: str) ->
     """A float is its sign, as a mask, and the integer that its other bits make."""
     if not is_float(chunk.dtype):
         return write_integers(engine, grid, chunk.astype(np.int64), preset)
-    words, sign = as_words(chunk), sign_bit(chunk.dtype)
+    words, sign = as_words(chunk), _sign_bit(chunk.dtype)
     negative = words >= sign
     coded = negative if grid.skipped is None else negative[~grid.skipped]
     if coded.any() and not coded.all():
@@ -44,11 +44,11 @@ def read_exact(engine: Engine, cursor: Cursor, grid: Grid, dtype: np.dtype[Any])
     signs = cursor.take(1)[0]
     negative = read_mask(engine, cursor, grid.shape) if signs == _MIXED else signs == _NEGATIVE
     words = read_integers(engine, cursor, grid).astype(f"u{dtype.itemsize}")
-    words |= np.multiply(negative, sign_bit(dtype), dtype=words.dtype)
+    words |= np.multiply(negative, _sign_bit(dtype), dtype=words.dtype)
     return words.view(dtype)
 
 
-def sign_bit(dtype: np.dtype[Any]) -> Any:
+def _sign_bit(dtype: np.dtype[Any]) -> Any:
     return np.dtype(f"u{dtype.itemsize}").type(1 << 8 * dtype.itemsize - 1)
 
 

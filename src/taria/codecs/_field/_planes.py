@@ -1,5 +1,6 @@
 """Values that their neighbours do not predict, as planes of bytes with a table each."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,29 +22,51 @@ from taria.codecs._wire import Cursor, varint
 Bytes = NDArray[np.uint8]
 _AS_IT_IS, _CONSTANT, _CODED = range(3)  # The last has the count of raw bits added to it.
 _MOST_RAW_BITS = 3
-_SAMPLES = 1 << 15
+_SAMPLES = 1 << 14
+_BLOCK = 1 << 16  # Words, so that intermediates stay in the cache.
 _OVERHEAD_BYTES = 150  # Of a table and 16 lanes.
 _ESCAPE_BITS = 9
 
 
 def write_planes(engine: Engine, words: NDArray[Any], planes: int | None = None) -> bytes:
     """The lowest `planes` bytes of a vector of unsigned integers; by default all."""
-    parts = []
-    for number in range(words.itemsize if planes is None else planes):
-        parts += _write_plane(engine, (words // 256**number if number else words).astype(np.uint8))
-    return b"".join(parts)
+    return b"".join(plane_parts(engine, words, planes))
+
+
+def plane_parts(
+    engine: Engine, words: NDArray[Any], planes: int | None = None, *, rotate: bool = False
+) -> list[Any]:
+    """`rotate` first moves the top bit to the bottom, so that a float's exponent fills a byte."""
+    rows = np.empty((planes or words.itemsize, words.size), np.uint8)
+    for part in _blocks(words.size):
+        block = words[part] << 1 | words[part] >> 8 * words.itemsize - 1 if rotate else words[part]
+        for number, row in enumerate(rows):
+            row[part] = block >> 8 * number if number else block
+    return [part for row in rows for part in _write_plane(engine, row)]
 
 
 def read_planes(
-    engine: Engine, cursor: Cursor, count: int, dtype: np.dtype[Any], planes: int | None = None
+    engine: Engine,
+    cursor: Cursor,
+    count: int,
+    dtype: np.dtype[Any],
+    planes: int | None = None,
+    *,
+    rotate: bool = False,
 ) -> NDArray[Any]:
-    total = dtype.itemsize if planes is None else planes
-    *lower, top = (_read_plane(engine, cursor, count) for _ in range(total))
-    words = top.astype(dtype)
-    for plane in reversed(lower):
-        words *= 256
-        words |= plane
+    *lower, top = (_read_plane(engine, cursor, count) for _ in range(planes or dtype.itemsize))
+    words = np.empty(count, dtype)
+    for part in _blocks(count):
+        block = top[part].astype(dtype)
+        for row in reversed(lower):
+            block <<= 8
+            block |= row[part]
+        words[part] = block >> 1 | block << 8 * dtype.itemsize - 1 if rotate else block
     return words
+
+
+def _blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
 
 
 def _write_plane(engine: Engine, plane: Bytes) -> list[Any]:
@@ -57,8 +80,11 @@ def _write_plane(engine: Engine, plane: Bytes) -> list[Any]:
             lanes = lanes_for(plane.size, bits * plane.size)
             data = padded(plane.view(np.int8))
             data[plane.size :] = data[0]  # The last vector is coded whole.
-            settings = _settings(plane.size, lanes, centre, raw_bits, frequencies)
-            with engine.call("encode_bytes", data, *settings) as (stream, length):
+            settings = np.array([plane.size, lanes, centre, raw_bits], np.int32)
+            with engine.call("encode_bytes", data, settings, *coder_tables(frequencies[None])) as (
+                stream,
+                length,
+            ):
                 if 0 <= (words := length.read()[0]) < plane.size // 2:
                     header = bytes([_CODED + raw_bits, centre]), *map(varint, frequencies.tolist())
                     return [*header, write_stream(lanes, stream.borrow(words))]
@@ -76,16 +102,15 @@ def _read_plane(engine: Engine, cursor: Cursor, count: int) -> Bytes:
         raise ValueError("a table is malformed")
     lanes, words = read_stream(cursor)
     blocks = np.zeros(rounded(count) // fmt.BYTE_BLOCK, np.int8)
-    settings = _settings(count, lanes, centre, mode - _CODED, np.array(frequencies))
-    with engine.call("decode_bytes", padded(words, spare=1), blocks, *settings) as (data, length):
+    settings = np.array([count, lanes, centre, mode - _CODED], np.int32)
+    tokens = np.repeat(np.arange(fmt.TOKENS, dtype=np.int8), frequencies)
+    tables = tokens, coder_tables(np.array([frequencies]))[1]
+    with engine.call("decode_bytes", padded(words, spare=1), blocks, settings, *tables) as (
+        data,
+        length,
+    ):
         check_consumed(words, length.read())
         return data.read(count).view(np.uint8)
-
-
-def _settings(
-    count: int, lanes: int, centre: int, raw_bits: int, frequencies: NDArray[Any]
-) -> tuple[NDArray[Any], ...]:
-    return np.array([count, lanes, centre, raw_bits], np.int32), *coder_tables(frequencies[None])
 
 
 def _saves(count: int, bits: float) -> bool:

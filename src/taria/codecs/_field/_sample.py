@@ -30,7 +30,8 @@ class Sample:
     def is_smooth(self) -> bool:
         """Whether a neighbour says at least a bit more about a value than any other point does."""
         apart = np.abs(self.values - np.roll(self.values, self.values.size // 2 | 1))
-        return any(2 * _quantile(each, 0.6) < _quantile(apart, 0.6) for each in self._differences)
+        usual = _quantile(apart, 0.6)
+        return any(2 * _quantile(each, 0.6) < usual for each in self._differences)
 
     def plateau(self, bound: float) -> Any:
         """A value that fills whole regions, and stands out from their surroundings; or None."""
@@ -67,7 +68,8 @@ class Sample:
 
 
 def _quantile(values: NDArray[Any], share: float) -> float:
-    return float(np.sort(values)[int(share * values.size)]) if values.size else 0.0
+    rank = int(share * values.size)
+    return float(np.partition(values, rank)[rank]) if values.size else 0.0
 
 
 def scattered_points(shape: tuple[int, ...], count: int) -> NDArray[np.int32]:

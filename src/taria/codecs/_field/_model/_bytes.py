@@ -6,7 +6,7 @@ from taria import lang as kl
 from taria.codecs._field import _format as fmt
 from taria.codecs._field._model import _stream
 from taria.codecs._field._model._bits import lanes
-from taria.codecs._field._model._rans import Tables
+from taria.codecs._field._model._rans import OneTable, Tables
 from taria.codecs._field._model._stream import Entries, Heads, Lasts
 from taria.lang import i8, i16, i32
 
@@ -21,10 +21,10 @@ def encode_bytes(data: Array, settings: Array, lasts: Array, entries: Array) -> 
 
 
 def decode_bytes(
-    stream: Array, size: Array, settings: Array, lasts: Array, entries: Array
+    stream: Array, size: Array, settings: Array, tokens: Array, entries: Array
 ) -> tuple[Array, Array]:
     heads = _stream.unpack(settings, stream, lanes_at=_LANES)
-    heads, data = read_bytes(settings, lasts, entries, stream, size, heads)
+    heads, data = read_bytes(settings, tokens, entries, stream, size, heads)
     return data, _stream.check_end(settings, heads, lanes_at=_LANES)
 
 
@@ -50,7 +50,7 @@ def write_bytes(
 @kl.kernel(guarded=False, zeroed=False)
 def read_bytes(
     settings: Settings,
-    lasts: Lasts,
+    tokens: kl.In[i8, 1 << fmt.PRECISION],
     entries: Entries,
     stream: kl.In[i16, "words"],
     size: kl.In[i8, "blocks"],
@@ -58,6 +58,6 @@ def read_bytes(
     data: kl.Out[i8, f"{fmt.BYTE_BLOCK}*blocks"],
 ) -> None:
     count, centre, context = settings[_LANES], kl.cast(i8, settings[_CENTRE]), _context(settings)
-    for lane, read in _stream.decoding(Tables(lasts, entries), stream, heads, count):
+    for lane, read in _stream.decoding(OneTable(tokens, entries), stream, heads, count):
         for at in _stream.own_positions(lane, count, 0, settings[_COUNT]):
             data.store(at, value=kl.cast(i8, read(context)) + centre)

@@ -44,6 +44,13 @@ class Tables:
         return found
 
 
+class OneTable(Tables):
+    """In place of `lasts` it has the token of every slot, which spares the search."""
+
+    def find(self, table: Value, slot: Value) -> list[Value]:
+        return [kl.cast(u32, kl.cast(kl.u8, self.lasts[own])) for own in slot]
+
+
 def _split(context: Value) -> tuple[Value, Value]:
     return context & (1 << fmt.TABLE_BITS) - 1, kl.cast(u32, context >> fmt.TABLE_BITS)
 
