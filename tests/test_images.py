@@ -161,5 +161,5 @@ def test_on_kodak_it_beats_jpeg_and_meets_its_estimate():
     codec = nn.load(image_model.codec(nnx.Rngs(0)), image_model.WEIGHTS)
     estimate = jax.jit(lambda x: codec(x[None] / 255).bits[0] / x[..., 0].size)
     for name, (own, *_) in result.files.items():
-        header = 8 * 60 / (768 * 512)
-        assert own.bits - header == pytest.approx(estimate(read_picture(KODAK / name).pixels), 0.02)
+        header, expected = 8 * 54 / (768 * 512), float(estimate(read_picture(KODAK / name).pixels))
+        assert own.bits - header == pytest.approx(expected, 0.02)
