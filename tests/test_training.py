@@ -74,7 +74,8 @@ def test_from_a_folder_to_a_module(cli, workspace):
 
     # A module cuts and pads any size to its own. Other dtypes are scaled by their range.
     for array in (photo(1, 1), photo(100, 70), np.stack([image, image]) * 0.01 - 7):
-        restored = taria.decompress(taria.compress(array, model="m.vmfb"), model="m.vmfb")
+        blob = taria.compress(array, model="m.vmfb")
+        restored = taria.decompress(blob, model=taria.load("m.vmfb"))
         assert (restored.dtype, restored.shape) == (array.dtype, array.shape)
         assert psnr(restored, array, 255 if array.ndim == 3 else 2.55) > 22
 

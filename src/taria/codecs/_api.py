@@ -46,7 +46,7 @@ def compress(
         fill_value: A value that marks missing data. It comes back exactly.
         keep_zeros: Make zeros come back exactly.
         model: "field", the default; or a learned one, which keeps no bound: "image", the path of
-            a model file or of an exported module, or a `taria.models.Codec`.
+            a model file or of an exported module, a `Module`, or a `taria.models.Codec`.
         weights: A file to use in place of the model's own.
         target: Where to run. Every target decodes what any other wrote.
     """

@@ -41,12 +41,13 @@ def shipped_codec(name: str, place: _Place) -> ArrayCodec:
 
 
 def open_model(model: Any, weights: PathLike | None, place: _Place) -> ArrayCodec:
+    if isinstance(model, Module) or hasattr(model, "_entry_points"):
+        if weights is not None:
+            raise ArgumentError(f"a {type(model).__name__} has its weights already")
+        is_module = isinstance(model, Module)
+        return _from_module(model, "the module") if is_module else _from_instance(model, place)
     if model is not None and not isinstance(model, str | os.PathLike):
-        if weights is not None or not hasattr(model, "_entry_points"):
-            raise ArgumentError(
-                "a model is a name, a path, or a taria.models.Codec with no weights"
-            )
-        return _from_instance(model, place)
+        raise ArgumentError(f"unknown model {model!r}", hint="give a name, path, Module or Codec")
     if weights is None and model in SHIPPED:
         return shipped_codec(model, place)
     path, weights = model_file(model or "field"), None if weights is None else Path(weights)
@@ -134,18 +135,15 @@ def _from_codec(codec: Any, digest: bytes, target: Target) -> LearnedArrays:
     return LearnedArrays(digest, Geometry(codec.rank, codec.channels, codec.stride), compile)
 
 
-def _from_module(module: Module, path: Path) -> ArrayCodec:
+def _from_module(module: Module, path: PathLike) -> ArrayCodec:
     digest = bytes.fromhex(module._manifest.weights or module.checksum)
     if {"encode", "decode", "encode_mask", "decode_bytes"} < set(module):
         return FieldArrays(_field.FieldCodec(module), digest)
     tile: Any = None
     if "compress" in module:
         signature = module["compress"].signature
-        tile = (
-            signature.inputs[0]
-            if (len(signature.inputs), len(signature.outputs)) == (1, 2)
-            else None
-        )
+        if (len(signature.inputs), len(signature.outputs)) == (1, 2):
+            (tile,) = signature.inputs
     elif "decompress" in module:
         tile = module["decompress"].signature.outputs[0]
     if tile is None or not tile.is_static or len(tile.shape) < 2:
