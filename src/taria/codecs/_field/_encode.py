@@ -69,7 +69,9 @@ def _exactly(engine: Engine, chunk: NDArray[Any], settings: Settings) -> bytes:
     exceptions = write_exceptions(engine, words, skipped)
     if skipped is not None and skipped.all():
         return bytes([Mode.EXCEPTIONS]) + exceptions
-    grid, sample = Grid(chunk.shape, skipped), Sample(chunk, skipped)
+    if skipped is not None:
+        sample = Sample(chunk, skipped)
+    grid = Grid(chunk.shape, skipped)
     if data := write_palette(engine, grid, chunk, sample, 0, settings.preset):
         return bytes([Mode.PALETTE]) + exceptions + data
     return bytes([Mode.EXACT]) + exceptions + write_exact(engine, grid, chunk, settings.preset)
