@@ -134,14 +134,18 @@ def _memory(
     for each in program.walk():
         if each.op == "argument":
             n = each.attribute
-            memory[each] = _view(each, bindings[n], tensors[n], unknown[n])
+            memory[each] = _view(each, bindings[n], tensors[n], unknown[n], target)
         elif each.op in ("scratch", "shared") and not (workspace and each in workspace.starts):
             memory[each] = _allocate(each, target)
     return memory
 
 
 def _view(
-    argument: Instruction, binding: ir.Value, tensor: TensorType, unknown: Sequence[ir.Value]
+    argument: Instruction,
+    binding: ir.Value,
+    tensor: TensorType,
+    unknown: Sequence[ir.Value],
+    target: Target,
 ) -> ir.Value:
     assert argument.type is not None
     known = (
@@ -152,7 +156,10 @@ def _view(
         length = arith.muli(length, size)
     shape = [ir.ShapedType.get_dynamic_size() if unknown else max(known // width, 1)]
     lengths = [arith.divui(length, index_constant(width))] if unknown else []
-    type = ir.MemRefType.get(shape, mlir_type(argument.type))
+    # IREE packs tensors into shared buffers. On CUDA and ROCm it then drops a tensor's offset,
+    # unless the type says that there is one.
+    layout = ir.Attribute.parse("strided<[1], offset: ?>") if is_llvm_gpu(target) else None
+    type = ir.MemRefType.get(shape, mlir_type(argument.type), layout)
     return stream.binding_subspan(type, binding, index_constant(0), lengths)
 
 
@@ -174,3 +181,7 @@ def _allocate(memory: Instruction, target: Target) -> ir.Value:
 
 def is_spirv(target: Target) -> bool:
     return target.family in ("vulkan", "metal")
+
+
+def is_llvm_gpu(target: Target) -> bool:
+    return target.family in ("cuda", "rocm")
