@@ -70,10 +70,10 @@ SAMPLES = {
         *(floats(9), np.uint32(2**31 + 5)),
         checks="u32[] = min; i32[] = convert_element_type; dynamic_slice",
     ),
-    "trim_to_one_window": sample(
-        lambda x, w: conv(x, w, [(2, 2), (2, 2)], (2, 2)),
+    "trim_to_last_window": sample(
+        lambda x, w: (conv(x, w, [(2, 2), (2, 2)], (2, 2)), conv(x, w[:2, :1], "VALID", (2, 2))),
         *(floats(2, 3, 2, 4), floats(5, 5, 4, 4)),
-        checks="f32[2, 3, 5, 4] = pad; padding=((2, 2), (0, 0))",
+        checks="padding=((2, 2), (2, 1)); f32[2, 2, 1, 4] = pad",
     ),
     "split_grouped_convolutions": sample(
         lambda x, w: conv(x, w, feature_group_count=2),

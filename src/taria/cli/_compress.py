@@ -12,6 +12,7 @@ from taria._files import atomic_output
 from taria.cli._parse import parse_bounds, parse_dtype, parse_number, parse_sizes
 from taria.cli._paths import check_new_output
 from taria.cli._progress import byte_progress
+from taria.cli._targets import ArchOption, explain_auto
 from taria.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def compress(
     model: ModelOption = None,
     weights: WeightsOption = None,
     target: TargetOption = "cpu",
+    arch: ArchOption = None,
     scheduler: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the work."),
@@ -90,7 +92,8 @@ def compress(
     if (shape is None) != (dtype is None):
         raise ArgumentError("a raw file needs both --shape and --dtype")
     raw = Layout(tuple(parse_sizes(shape, "--shape") or ()), parse_dtype(dtype)) if dtype else None
-    choice, start = Choice.of(model, weights, target), time.perf_counter()
+    explain_auto(target)
+    choice, start = Choice.of(model, weights, target, arch), time.perf_counter()
     output = output or _beside(file)
     with open_contents(file, output.parent, raw) as (sources, metadata):
         check_new_output(output, inputs=[file, *_files(model, weights)], force=force)
@@ -130,6 +133,7 @@ def decompress(
     model: ModelOption = None,
     weights: WeightsOption = None,
     target: TargetOption = "cpu",
+    arch: ArchOption = None,
     force: _Force = False,
 ) -> None:
     """Restore the arrays of a .trz, in the format that the output's suffix names."""
@@ -138,7 +142,8 @@ def decompress(
     from taria.codecs._choice import Choice
     from taria.codecs._formats import Output, keeps_attributes, writer_for
 
-    choice, start = Choice.of(model, weights, target), time.perf_counter()
+    explain_auto(target)
+    choice, start = Choice.of(model, weights, target, arch), time.perf_counter()
     with closing(Archive(file)) as archive:
         inputs, is_store = [file, *_files(model, weights)], output.suffix.lower() == ".zarr"
         check_new_output(output, inputs=inputs, force=force, is_store=is_store)

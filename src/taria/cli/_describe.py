@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from taria._files import InputFile
-from taria._host import device_names
+from taria._host import device_names, gpus
 from taria._text import inert
 from taria.runtime import load
 from taria.targets import VectorUnit, get_target, target_names
@@ -78,8 +78,11 @@ def targets() -> None:
         target = get_target(name)
         if isinstance(target.hardware, VectorUnit):
             devices = [f"this CPU ({get_target('cpu', 'host').arch})"]
+        elif target.driver in ("cuda", "hip"):
+            devices = list(map(str, gpus(target.driver)))
         else:
-            devices = device_names(target.driver) or ["none: compiles only"]
-        cells = (name, ", ".join(target.aliases), ", ".join(arch_names(name)), "\n".join(devices))
+            devices = device_names(target.driver)
+        here = "\n".join(devices) or "none: compiles only"
+        cells = (name, ", ".join(target.aliases), ", ".join(arch_names(name)), here)
         table.add_row(*map(Text, cells))
     Console().print(table)

@@ -10,6 +10,7 @@ from taria._files import write_atomically
 from taria.cli._compress import TargetOption, WeightsOption
 from taria.cli._paths import check_outputs
 from taria.cli._progress import step_progress
+from taria.cli._targets import explain_auto
 from taria.errors import FileError
 
 
@@ -35,6 +36,7 @@ def evaluate(
         raise FileError(f"cannot tell the format of {plot_file}", hint="name a .png, .svg or .pdf")
     inputs = [*paths, Path(model), *filter(None, [weights])]
     check_outputs([path for path in (json_file, plot_file) if path], inputs=inputs)
+    explain_auto(target)
     with step_progress("evaluating", len(paths)) as show:
         result = evaluation.evaluate(
             model, data, weights=weights, target=target, observe=lambda n, name: show(n, repr(name))

@@ -12,7 +12,7 @@ from taria.cli._compress import WeightsOption
 from taria.cli._export import DtypeOption, SizeOption, kernels_of
 from taria.cli._parse import parse_sizes
 from taria.cli._progress import step_progress
-from taria.cli._targets import ArchOption
+from taria.cli._targets import ArchOption, explain_auto
 from taria.targets import get_target
 from taria.targets._tuning import FILE_NAME
 
@@ -36,6 +36,7 @@ def tune(
     from taria import tuning
     from taria.codecs._shipped import model_file
 
+    explain_auto(target)
     hardware, sizes, path = get_target(target, arch), parse_sizes(size), output or kernels_of(model)
     total = math.ceil(budget) if math.isfinite(budget) else 0
     with redirect_stdout(sys.stderr), step_progress("tuning", total) as show:

@@ -25,6 +25,7 @@ def verify_build(build: Build, paths: list[Path]) -> list[str]:
         raise ArgumentError("the --input files fit no function", hint=f"the model has {signatures}")
     try:
         module._open_device()
+        module._check_gpu()
     except DeviceError as error:
         return [f"{unverified} ({error.message})"]
     findings = []

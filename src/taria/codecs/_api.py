@@ -35,6 +35,7 @@ def compress(
     model: Any = None,
     weights: PathLike | None = None,
     target: TargetLike = "cpu",
+    arch: str | None = None,
     scheduler: Any = None,
 ) -> bytes:
     """Compress an array, or a mapping of names to arrays, into the bytes of a .trz file.
@@ -54,6 +55,7 @@ def compress(
             a model file or of an exported module, a `Module`, or a `taria.models.Codec`.
         weights: A file to use in place of the model's own.
         target: Where to run. Every target decodes what any other wrote.
+        arch: An architecture of the target. The default is that of the device here.
         scheduler: The address of a Dask scheduler, or a `Client`, whose workers do the work. A
             Dask array is coded where Dask would compute it. The bytes are the same.
     """
@@ -65,7 +67,7 @@ def compress(
         keep_zeros=keep_zeros,
     )
     file = io.BytesIO()
-    compress_into(file, a, request, Choice.of(model, weights, target), scheduler)
+    compress_into(file, a, request, Choice.of(model, weights, target, arch), scheduler)
     return file.getvalue()
 
 
@@ -88,6 +90,7 @@ def decompress(
     model: Any = None,
     weights: PathLike | None = None,
     target: TargetLike = "cpu",
+    arch: str | None = None,
     max_bytes: int | None = MAX_BYTES,
 ) -> Any:
     """The array that was compressed, or a dict of them, with the same shape and dtype.
@@ -95,7 +98,7 @@ def decompress(
     Args:
         blob: The bytes of a .trz file.
         model, weights: Those that compressed it. Shipped ones need not be named.
-        target: Where to run. The field codec's result is the same on all.
+        target, arch: Where to run. The field codec's result is the same on all.
         max_bytes: Refuse a file whose arrays take more than this, by default 4 GiB. A small
             file can claim any size. None lifts the limit.
     """
@@ -104,7 +107,7 @@ def decompress(
             "decompress takes the bytes of a .trz, not a path",
             hint="read the file first, or open it with taria.codecs.Reader",
         )
-    choice, limit = Choice.of(model, weights, target), byte_limit(max_bytes)
+    choice, limit = Choice.of(model, weights, target, arch), byte_limit(max_bytes)
     with closing(Archive(blob)) as archive:
         check_size(sum(entry.nbytes for entry in archive.entries), limit)
         with archive.decode_all(choice) as chunks:

@@ -12,6 +12,7 @@ from taria.codecs._header import Entry, label
 from taria.codecs._models import ArrayCodec, open_model, shipped_codec
 from taria.errors import StreamError, TargetError
 from taria.targets import Target
+from taria.targets._catalog import in_process_target
 
 TargetLike = str | PathLike | Target
 HASH_BYTES = 8  # Of a model's, in a file.
@@ -27,10 +28,14 @@ class Choice:
     target: str | Path | Target
 
     @classmethod
-    def of(cls, model: Any, weights: PathLike | None, target: TargetLike) -> "Choice":
+    def of(
+        cls, model: Any, weights: PathLike | None, target: TargetLike, arch: str | None = None
+    ) -> "Choice":
         if not isinstance(target, str | os.PathLike | Target):
             raise TargetError(f"unknown target {target!r}", hint="give a name from `taria targets`")
         place = target if isinstance(target, str | Target) else Path(target)
+        if arch is not None:  # Without one, each process that codes asks its own device.
+            place = in_process_target(place, arch)
         shipped_codec("field", place)  # A wrong target is an error even if no chunk needs it.
         choice = cls(model, weights, place)
         _ = choice.named  # So is a wrong model.
@@ -43,7 +48,8 @@ class Choice:
 
     @property
     def may_use_gpu(self) -> bool:
-        return getattr(self.model, "target", self.target) != "cpu"
+        name = self.target.name if isinstance(self.target, Target) else self.target
+        return getattr(self.model, "target", name) != "cpu"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the model itself, from whichever directory it is in."""

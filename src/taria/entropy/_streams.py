@@ -13,7 +13,7 @@ from taria.dsl._rans._decode import rans_decode
 from taria.dsl._rans._encode import rans_encode
 from taria.dsl._rans._tables import Tables
 from taria.errors import ArgumentError, ModelError, StreamError
-from taria.runtime import TensorType
+from taria.runtime import DeviceArray, TensorType
 
 # A lane's header then costs about 0.15%.
 LANE_BYTES = 4096
@@ -95,6 +95,8 @@ def concatenate(first: Stream, *others: Stream) -> Stream:
 def to_bytes(stream: Any) -> bytes:
     """The bytes of a `(data, length)` that a module returned."""
     data, length = stream
+    if isinstance(data, DeviceArray):  # Most of it is padding, which can stay on the device.
+        return data._read(check(np.asarray(length))).tobytes()
     return np.asarray(data)[: check(length)].tobytes()
 
 

@@ -51,7 +51,7 @@ LEGALIZATIONS = (
     (_indexing.flatten_scatters, _IREE),
     (_indexing.clamp_gathers, _IREE),
     (_indexing.clamp_dynamic_slices, _IREE),
-    (_contractions.trim_to_one_window, _IREE),
+    (_contractions.trim_to_last_window, _IREE),
     (_contractions.split_grouped_convolutions, _SPIRV),
     (_contractions.widen_integer_operands, _IREE),
     (_contractions.widen_depthwise_operands, _IREE),
@@ -81,12 +81,20 @@ LEGALIZATIONS = (
     (_integers.signed_remainder_by_division, _SPIRV),
     (_integers.count_zeros_in_32_bits, _SPIRV),
 )
+_LEGALIZING_FLAGS = (
+    # When IREE merges bindings, a kernel gets offsets that SPIR-V cannot express.
+    ("--iree-scheduling-optimize-bindings=false", _SPIRV),
+    # On Vulkan, a reused command buffer can keep its first call's addresses. Only the drivers that
+    # the tests execute, and show to be sound, may reuse one.
+    ("--iree-hal-memoization=false", ("rocm", *_SPIRV)),
+)
 
 
 def _legalizer(target: Target) -> Optimizer:
     refuse = partial(_refusals.refuse_missing_types, target=target.name, lacks=target.lacks)
     rewrites = [transform for transform, families in LEGALIZATIONS if target.family in families]
-    return Optimizer(name="legalize", late_dag=[refuse, *rewrites])
+    flags = [flag for flag, families in _LEGALIZING_FLAGS if target.family in families]
+    return Optimizer(name="legalize", late_dag=[refuse, *rewrites], flags=flags)
 
 
 def _kernels(target: Target) -> Optimizer:

@@ -39,7 +39,7 @@ def compile(
         model: A JAX function, a Flax NNX module, or the path of a model file.
         examples: Arguments whose types to compile for, where there are no annotations.
         target: A name such as "cuda"; "auto"; the path of a HARDWARE.toml; or a `Target`.
-        arch: An architecture of the target. For "cpu" the default is this machine's.
+        arch: An architecture of the target. The default is that of this machine's CPU or GPU.
         dtype: `bf16` or `f16`, to convert an f32 model, inputs and results included.
         optimize: If false, drop the passes and kernels that exist only for speed.
         flags: Further flags for iree-compile.

@@ -55,9 +55,12 @@ class DeviceArray(_fork.Owner):
 
     def numpy(self) -> NDArray[Any]:
         """A copy of your own."""
+        return self._read()
+
+    def _read(self, count: int | None = None) -> NDArray[Any]:
         self._wait()
         with reporting(f"cannot read a result from {self.device}"):
-            return self._result.read()
+            return self._result.read(count)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if self._result.device.is_host:
@@ -78,6 +81,10 @@ class DeviceArray(_fork.Owner):
 
     def __repr__(self) -> str:
         return f"<taria.DeviceArray {TensorType.of(self)} on {self.device}>"
+
+    def __del__(self) -> None:
+        with self._result.device.context:
+            del self._result
 
     def _is_on(self, device: Device) -> bool:
         return self._result.device is device

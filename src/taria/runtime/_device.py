@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from taria._host import devices
 from taria.errors import DeviceError
-from taria.runtime import _fork
+from taria.runtime import _cuda, _fork
 from taria.runtime._spinners import demoting_spinners
 
 CPU_DRIVERS = ("local-task", "local-sync")
@@ -36,10 +36,8 @@ _SHARED = (
     | int(rt.BufferUsage.MAPPING)
     | int(rt.BufferUsage.MAPPING_PERSISTENT),
 )
-_PINNED = (
-    int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE),
-    int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING_SCOPED),
-)
+_PINNED = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
+_STAGING = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING_SCOPED)
 _MOST_SPARE = 16  # Pinned buffers that wait for their next use.
 _MOST_SIZES, _MOST_CACHED = 48, 1 << 29
 _BYTE = np.dtype(np.uint8)
@@ -74,11 +72,22 @@ class Device(_fork.Owner):
         self.uri, self.is_host = uri, driver_of(uri) in CPU_DRIVERS
         # Reused buffers spare a CPU its page faults. Vulkan cannot allocate through the cache.
         allocators = ["caching"] if self.is_host else None
+        # Whatever loads, allocates, launches or frees on this device does so inside this.
+        self.context: AbstractContextManager[None] = nullcontext()
         with reporting(f"cannot open device {uri!r}", _INSTALL_HINTS.get(driver_of(uri))):
             driver = _driver(uri)
-            is_software = "llvmpipe" in str(driver.query_available_devices())
-            with demoting_spinners() if is_software else nullcontext():
+            opening: AbstractContextManager[None] = nullcontext()
+            if driver_of(uri) == "cuda":
+                self.context = _cuda.Context()
+                opening = self.context.capturing()
+            elif "llvmpipe" in str(driver.query_available_devices()):
+                opening = demoting_spinners()
+            with opening:
                 self.hal = driver.create_device_by_uri(uri, allocators=allocators)
+        # Unless it is cached, pinned memory is write-combined, and very slow for a CPU to read.
+        # Vulkan prefers cached memory unasked, and some of its devices have none.
+        is_vulkan = driver_of(uri) == "vulkan"
+        self._pinned_type = _PINNED | (0 if is_vulkan else int(rt.MemoryType.HOST_CACHED))
         self.instance, self._allocator = rt.VmInstance(), self.hal.allocator
         self._spare: list[Staging] = []
         self._spare_lock = _fork.Lock()
@@ -117,9 +126,14 @@ class Device(_fork.Owner):
 
     def download(self, buffer: rt.HalBuffer, length: int) -> NDArray[np.uint8]:
         """The first bytes of a GPU's buffer. IREE's own DeviceArray.to_host() raises on Vulkan."""
-        pinned, arrived = self._pinned(buffer.byte_length()), self.fence()
-        self.hal.queue_copy(buffer, pinned, rt.HalFence(0), arrived)
-        arrived.wait()
+        with self.context:
+            # A power of two, so that streams of varying lengths reuse a few buffers.
+            size = min(1 << (length - 1).bit_length(), buffer.byte_length())
+            pinned, arrived = self._pinned(size), self.fence()
+            commands = rt.HalCommandBuffer(self.hal)  # queue_copy takes only whole buffers.
+            commands.copy(buffer, pinned, length=length, end=True)
+            self.hal.queue_execute(commands, rt.HalFence(0), arrived)
+            arrived.wait()
         raw = _mapped(pinned, length).copy()
         self.recycle([pinned])
         return raw
@@ -133,7 +147,7 @@ class Device(_fork.Owner):
             for n, buffer in enumerate(self._spare):
                 if buffer.byte_length() == length:
                     return self._spare.pop(n)
-        return self._allocator.allocate_buffer(*_PINNED, length)
+        return self._allocator.allocate_buffer(self._pinned_type, _STAGING, length)
 
     def _copy(self, array: NDArray[Any]) -> rt.HalBufferView:
         self._notice(array.nbytes)

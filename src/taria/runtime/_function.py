@@ -114,13 +114,16 @@ class Function:
         with module._lock:
             session = module._open()
             try:
-                return _owned(session.call(self.signature, arrays), arrays)
+                with session.device.context:
+                    return _owned(session.call(self.signature, arrays), arrays)
             except STATUSES as status:
                 raise device_error(self._failure, status) from status
 
     def _submit(self, arrays: Sequence[Argument]) -> list[DeviceArray]:
         with self._module._lock, reporting(self._failure):
-            return self._module._open().submit(self.signature, arrays)
+            session = self._module._open()
+            with session.device.context:
+                return session.submit(self.signature, arrays)
 
     def _call_flat(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         """Call with one array for each of `signature.inputs`, and get one for each output."""
@@ -131,7 +134,9 @@ class Function:
         """`_call_flat`, for a caller that wants only part of what it returns."""
         checked = check_flat_call(self.signature, arrays)
         with self._module._lock, reporting(self._failure):
-            yield self._module._open().call(self.signature, checked)
+            session = self._module._open()
+            with session.device.context:
+                yield session.call(self.signature, checked)
 
     @property
     def _failure(self) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from taria._files import PathLike, read_bytes, write_atomically
-from taria._host import host_archs
+from taria._host import fitting_arch, gpus, host_archs
 from taria.errors import ArgumentError, DeviceError, ModuleError, _choices_hint
 from taria.runtime import _container, _device, _fork
 from taria.runtime._container import Parameters
@@ -155,9 +155,24 @@ class Module:
             if self._manifest.parameters and not self._parameters:
                 raise ModuleError("the module's weights are apart", hint="use taria.load")
             device = self._open_device()
-            with _device.reporting(f"{self._device} cannot load the module"):
+            try:
                 self._session = Session(self._data, self._parameters, device)
+            except _device.STATUSES as status:
+                self._check_gpu()
+                failure = f"{self._device} cannot load the module"
+                raise _device.device_error(failure, status) from status
         return self._session
+
+    def _check_gpu(self) -> None:
+        """A driver that rejects code for another architecture does not say so."""
+        driver, _, place = self._device.partition("://")
+        for number, gpu in enumerate(gpus(driver) if driver in ("cuda", "hip") else ()):
+            is_ours = gpu.uri == self._device or (place or "0") == str(number)
+            if is_ours and not fitting_arch(gpu, [self.arch]):
+                raise DeviceError(
+                    f"the module is for {self.arch}, and cannot run on this GPU, {gpu}",
+                    hint="export it again, here, with --arch host",
+                )
 
     def _open_device(self) -> _device.Device:
         check_processor(self.target, self.arch)

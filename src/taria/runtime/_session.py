@@ -27,10 +27,11 @@ class _Flight(NamedTuple):
 
 
 class Session(_fork.Owner):
-    """Its calls run in order. The caller keeps threads apart."""
+    """Its calls run in order. The caller keeps threads apart, and enters the device's context."""
 
     def __init__(self, data: bytes, parameters: bytes | None, device: Device) -> None:
         super().__init__()
+        self.device = device
         self._flights: deque[_Flight] = deque()
         self._functions: dict[str, rt.VmFunction] = {}
         instance = device.instance
@@ -41,8 +42,9 @@ class Session(_fork.Owner):
             self._index.load_from_file_handle(rt.FileHandle.wrap_memory(parameters), "irpa")
             provider = self._index.create_provider(scope=Parameters.SCOPE)
             imports.append(rt.create_io_parameters_module(instance, provider))
-        self._context = rt.VmContext(instance, [*imports, module])
-        self._module, self.device = module, device
+        with device.context:
+            self._context = rt.VmContext(instance, [*imports, module])
+        self._module = module
 
     def call(self, signature: Signature, arrays: Sequence[Argument]) -> list[Result]:
         """Aligned arrays are read where they lie, and a result may be one of them."""
@@ -93,11 +95,12 @@ class Session(_fork.Owner):
             self.device.recycle(self._flights.popleft().staged)
 
     def __del__(self) -> None:
-        for flight in self._flights:  # The device may still be running this module's code.
-            try:
-                flight.done.wait()
-            except RuntimeError:
-                continue
+        with self.device.context:
+            for flight in self._flights:  # The device may still be running this module's code.
+                try:
+                    flight.done.wait()
+                except RuntimeError:
+                    continue
 
     def _invoke(self, name: str, arguments: rt.VmVariantList) -> rt.VmVariantList:
         if name not in self._functions:

@@ -10,6 +10,7 @@ from taria._files import PathLike
 from taria._host import host_archs
 from taria._plugins import load_plugins
 from taria.errors import TargetError, _choices_hint
+from taria.targets._detect import best_device, gpu_arch
 from taria.targets._hardware_file import make_target, read_hardware
 from taria.targets._target import Target
 
@@ -100,24 +101,31 @@ def get_target(target: str | PathLike, arch: str | None = None) -> Target:
     Args:
         target: A name or an alias, in any case; "auto" for the best device here; or the path
             of a HARDWARE.toml.
-        arch: One of its architectures, in place of the first. For `cpu`, "host" is the fastest
-            that runs here.
+        arch: One of its architectures, in place of the first. "host" is the one that suits this
+            machine's CPU or GPU.
     """
-    if isinstance(target, str) and target.strip().lower() == "auto":
-        from taria.targets._detect import best_device  # It loads IREE's runtime.
-
-        name, detected = best_device(arch_names)
-        return get_target(name, arch or detected)
+    if is_auto(target):
+        best = best_device(arch_names)
+        return get_target(best.target, arch or best.arch)
     return _choose_arch(_architectures(target), arch)
 
 
+def is_auto(target: object) -> bool:
+    return isinstance(target, str) and target.strip().lower() == "auto"
+
+
+def _is_path(target: str | PathLike) -> bool:
+    text = str(target)
+    return isinstance(target, os.PathLike) or text.lower().endswith(".toml") or os.sep in text
+
+
 def _architectures(target: str | PathLike) -> Iterable[Target]:
-    catalog, text = _catalog(), str(target)
-    if isinstance(target, os.PathLike) or text.lower().endswith(".toml") or os.sep in text:
+    catalog = _catalog()
+    if _is_path(target):
         path = _hardware_path(target)
         variants = read_hardware(path, catalog.settings_of)
         return [make_target(arch, settings, path) for arch, settings in variants.items()]
-    return catalog.targets[catalog.canonical(target)].values()
+    return catalog.targets[catalog.canonical(str(target))].values()
 
 
 def _choose_arch(variants: Iterable[Target], arch: str | None) -> Target:
@@ -128,6 +136,13 @@ def _choose_arch(variants: Iterable[Target], arch: str | None) -> Target:
     wanted = arch.strip().lower()
     if wanted == "host" and default.family == "cpu":
         wanted = host_archs()[-1]
+    elif wanted == "host" and default.driver in ("cuda", "hip"):
+        if not (detected := gpu_arch(default.name, default.driver, list(archs))):
+            raise TargetError(
+                f"there is no {default.vendor} GPU here, so no host architecture",
+                hint=f"name one of {', '.join(archs)}",
+            )
+        wanted = detected
     if wanted not in archs:
         raise TargetError(
             f"target {default.name!r} has no architecture {arch!r}",
@@ -137,9 +152,14 @@ def _choose_arch(variants: Iterable[Target], arch: str | None) -> Target:
 
 
 def in_process_target(target: str | PathLike | Target, arch: str | None) -> Target:
+    """For code that is to run here: a shipped target gets the architecture of this machine."""
     if isinstance(target, Target):
         if arch not in (None, target.arch):
             raise TargetError(f"this Target is {target.arch!r}, so arch cannot be {arch!r}")
         return target
-    is_shipped_cpu = isinstance(target, str) and target.strip().lower() == "cpu"
-    return get_target(target, "host" if is_shipped_cpu and arch is None else arch)
+    default = get_target(target, arch)
+    if arch is not None or is_auto(target) or _is_path(target):
+        return default
+    if default.name in ("cuda", "rocm"):
+        return get_target(target, gpu_arch(default.name, default.driver, arch_names(default.name)))
+    return get_target(target, "host") if default.name == "cpu" else default

@@ -1,50 +1,56 @@
-"""Which device `--target auto` means."""
+"""Which architecture the GPU here has, and which device `--target auto` means."""
 
-import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from taria._host import device_names
+from taria._host import device_names, fitting_arch, gpus, host_archs
+from taria.errors import TargetError
 
 _SOFTWARE_RENDERERS = ("llvmpipe", "lavapipe", "swiftshader")
-_AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+# A target, its driver, a file that the vendor's kernel module makes, and the library to load.
+_VENDORS = (
+    ("cuda", "cuda", Path("/dev/nvidiactl"), "libcuda.so"),
+    ("rocm", "hip", Path("/dev/kfd"), "libamdhip64.so"),
+)
 
 
-def best_device(arch_names: Callable[[str], list[str]]) -> tuple[str, str | None]:
-    """A target and its architecture: a vendor's own stack, then Vulkan on a GPU, then the CPU."""
-    if device_names("cuda"):
-        # The driver compiles PTX for any later GPU, so the newest that is not too new will do.
-        known = {int(arch[3:]): arch for arch in arch_names("cuda") if arch[3:].isdecimal()}
-        capability = _cuda_capability() or min(known)
-        if usable := [number for number in known if number <= capability]:
-            return "cuda", known[max(usable)]
-    if device_names("hip") and (arch := _amd_arch()) in arch_names("rocm"):
-        return "rocm", arch
-    if device_names("metal"):
-        return "metal", None
-    default_vulkan = device_names("vulkan")[:1]
-    if any(
-        not any(word in name.lower() for word in _SOFTWARE_RENDERERS) for name in default_vulkan
-    ):
-        return "vulkan", None
-    return "cpu", "host"
+class Detection(NamedTuple):
+    """The best device here, and why each GPU that would have come first is not used."""
+
+    target: str
+    arch: str | None
+    device: str
+    passed_over: list[str]
 
 
-def _cuda_capability() -> int | None:
-    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-    try:
-        lines = subprocess.check_output(query, text=True, timeout=10).split()
-        return min(int(line.replace(".", "")) for line in lines)
-    except (OSError, subprocess.SubprocessError, ValueError):
+def gpu_arch(target: str, driver: str, archs: Sequence[str]) -> str | None:
+    """The one that suits a driver's default GPU, or None if it has no GPU to ask."""
+    if driver not in ("cuda", "hip") or not (found := gpus(driver)):
         return None
+    if arch := fitting_arch(found[0], archs):
+        return arch
+    raise TargetError(
+        f"{target} does not support this GPU, {found[0]}",
+        hint=f"it supports {', '.join(archs)}; try --target vulkan, or give --arch to compile "
+        "for another machine",
+    )
 
 
-def _amd_arch() -> str | None:
-    for node in sorted(_AMD_NODES.glob("*/properties")):
+def best_device(arch_names: Callable[[str], list[str]]) -> Detection:
+    """A vendor's own stack, then Vulkan on a GPU, then the CPU."""
+    passed_over = []
+    for target, driver, node, library in _VENDORS:
         try:
-            properties = dict(line.split(maxsplit=1) for line in node.read_text().splitlines())
-        except (OSError, ValueError):
-            continue
-        if version := int(properties.get("gfx_target_version", 0)):  # A CPU's node has 0.
-            return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
-    return None
+            if arch := gpu_arch(target, driver, arch_names(target)):
+                return Detection(target, arch, gpus(driver)[0].name, passed_over)
+            if node.exists():
+                passed_over.append(f"{target} finds no GPU through {library}, though {node} exists")
+        except TargetError as error:
+            passed_over.append(error.message)
+    for target in ("metal", "vulkan"):
+        for name in device_names(target)[:1]:
+            if not any(word in name.lower() for word in _SOFTWARE_RENDERERS):
+                return Detection(target, None, name, passed_over)
+            passed_over.append(f"{target} has only a software driver, {name}")
+    return Detection("cpu", host_archs()[-1], "this CPU", passed_over)

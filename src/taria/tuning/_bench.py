@@ -119,4 +119,6 @@ class Bench:
 
 def _resident(module: Module, array: Any) -> DeviceArray:
     device = module._open_device()
-    return DeviceArray(Result(device.lend(array), array.dtype, device), HalFence(0), "an upload")
+    with device.context:
+        view = device.lend(array)
+    return DeviceArray(Result(view, array.dtype, device), HalFence(0), "an upload")

@@ -34,8 +34,9 @@ def write_mask(engine: Engine, mask: Mask) -> bytes:
     words, (settings, strips) = pack_rows(mask), _layout(mask.shape)
     parts = [b"\0"]
     with engine.call("encode_mask", padded(words), settings) as (stream, ends):
-        coded = stream.borrow()
-        for strip, end in zip(strips, ends.read().tolist(), strict=False):
+        stops = ends.read().tolist()[: len(strips)]
+        coded = stream.borrow(max(0, *stops))
+        for strip, end in zip(strips, stops, strict=True):
             if end < 0:
                 parts += [varint(_AS_IT_IS), words[strip].tobytes()]
             else:

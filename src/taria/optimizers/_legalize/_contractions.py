@@ -29,22 +29,32 @@ def crop_before_convolving(node: Node, x: Array, weights: Array) -> Array | None
 
 
 @replaces(lax.conv_general_dilated_p)
-def trim_to_one_window(node: Node, x: Array, weights: Array) -> Array | None:
-    """Along an axis with one output, IREE drops the stride, and rejects input that is left over."""
+def trim_to_last_window(node: Node, x: Array, weights: Array) -> Array | None:
+    """End the input where a strided convolution's last window does.
+
+    IREE rejects what is left over if an axis has one output, or if matrix units do the work.
+    """
     conv = node.attributes
     x_layout, weight_layout, y_layout = conv["dimension_numbers"]
     padding, dilations = list(conv["padding"]), list(conv["lhs_dilation"])
     edges = [(0, 0, 0)] * x.ndim
     for n, axis in enumerate(x_layout[2:]):
         window = (weights.shape[weight_layout[2 + n]] - 1) * conv["rhs_dilation"][n] + 1
-        needed = window - (x.shape[axis] - 1) * dilations[n] - 1 - padding[n][0]
-        if node.types[0].shape[y_layout[2 + n]] == 1 and needed != padding[n][1]:
-            edges[axis] = padding[n][0], needed, dilations[n] - 1
+        reach = (node.types[0].shape[y_layout[2 + n]] - 1) * conv["window_strides"][n] + window
+        low, high = padding[n]
+        needed = reach - (x.shape[axis] - 1) * dilations[n] - 1 - low
+        if not isinstance(needed, int) or needed == high:
+            continue
+        if needed >= 0:
+            padding[n] = low, needed
+        else:
+            edges[axis] = low, needed, dilations[n] - 1
             padding[n], dilations[n] = (0, 0), 1
     if padding == list(conv["padding"]) and not any(map(any, edges)):
         return None
-    window = lax.pad(x, jnp.zeros((), x.dtype), edges)
-    return rebind(node, window, weights, padding=tuple(padding), lhs_dilation=tuple(dilations))
+    if any(map(any, edges)):
+        x = lax.pad(x, jnp.zeros((), x.dtype), edges)
+    return rebind(node, x, weights, padding=tuple(padding), lhs_dilation=tuple(dilations))
 
 
 @replaces(lax.conv_general_dilated_p)
