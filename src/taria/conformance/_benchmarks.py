@@ -8,7 +8,7 @@ from jax import lax
 from numpy.typing import NDArray
 
 from taria.conformance._case import Case
-from taria.dsl import f32, gpu, i32, nearest_codeword
+from taria.dsl import bf16, f32, gpu, i8, i32, nearest_codeword
 from taria.entropy import Decoded, GaussianConditional, Stream
 from taria.models import NeuralEncoder
 from taria.quant import VectorQuantizer
@@ -24,14 +24,20 @@ def _compress_chunk(chunk: Any) -> Any:
     return VectorQuantizer.apply(NeuralEncoder.encode(chunk))
 
 
+@gpu.kernel(block_size=256, shared_mem="32kb")
+def _decompress_chunk(codes: Any) -> Any:
+    return NeuralEncoder.decode(VectorQuantizer.lookup(codes))
+
+
+# Both have PyTorch's padding.
 def _downsample(x: Any, w: Any) -> Any:
     return lax.conv_general_dilated(
-        x, w, (2, 2), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        x, w, (2, 2), [(2, 2)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
 
 
 def _upsample(x: Any, w: Any) -> Any:
-    return lax.conv_transpose(x, w, (2, 2), "SAME")
+    return lax.conv_transpose(x, w, (2, 2), [(2, 3)] * 2)
 
 
 def _encode(symbols: Any, indexes: Any) -> Stream:
@@ -43,12 +49,15 @@ def _round_trip(symbols: Any, indexes: Any) -> Decoded:
 
 
 def benchmark_cases() -> Iterator[Case]:
-    filters = _repeating(5, 5, 128, 128) - 0.5
+    image, filters = _repeating(1, 64, 96, 128), _repeating(5, 5, 128, 128) - 0.5
+    codes = (_repeating(32, 32) * 256 - 128).astype(i8)
     indexes = (_repeating(1 << 18) * 64).astype(i32)
     symbols = ((_repeating(1 << 18, 1).ravel() - 0.5) * 1.1**indexes).astype(i32)
     for name, function, *arguments in [
         ("compress_chunk_1024x1024", _compress_chunk, _repeating(1024, 1024)),
-        ("conv_5x5_128_at_96x64", _downsample, _repeating(1, 64, 96, 128), filters),
+        ("decompress_chunk_1024x1024", _decompress_chunk, codes),
+        ("conv_5x5_128_at_96x64", _downsample, image, filters),
+        ("conv_5x5_128_at_96x64_bf16", _downsample, image.astype(bf16), filters.astype(bf16)),
         ("conv_transposed_5x5_128_at_24x16", _upsample, _repeating(1, 16, 24, 128), filters),
         ("codewords_16384_of_256x32", nearest_codeword, _repeating(16384, 32), _repeating(256, 32)),
         ("rans_encode_262144", _encode, symbols, indexes),

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -14,50 +14,57 @@ from typing import Any
 import jax
 import numpy as np
 
+from taria._weights import shipped_weights
 from taria.conformance._case import Case
-from taria.dsl import f32, f64
+from taria.conformance._codecs import CodecCase
+from taria.conformance._torch import WEIGHTS
 from taria.dsl._entry import Entry, trace_entry
 from taria.errors import CompileError, TariaError, UnsupportedError
 from taria.pipeline._build import Build
 from taria.pipeline._verify import expect
+from taria.runtime._calls import Call, pack
 from taria.runtime._compare import Expected
 from taria.targets import Target
 from taria.trace import evaluate, from_tape
+from taria.trace._precision import precision_of
 
 # Cases in a module. Starting the compiler costs as much as compiling several.
 _BATCH = 16
 # A benchmark is checked on a sample of its results, to keep the bundle small.
 _SAMPLED_VALUES = 4096
-# All that `taria.runtime._check` imports.
+# All that `_MAIN` imports.
 _CARRIED = (
-    "__init__.py",
-    "_version.py",
-    "_files.py",
-    "_host.py",
-    "_sizes.py",
-    "errors.py",
-    "runtime",
+    *("__init__.py", "_version.py", "_files.py", "_host.py", "_sizes.py", "errors.py"),
+    *("conformance/__init__.py", "conformance/_torch.py", "runtime"),
 )
-_MAIN = (
-    "import sys\nfrom taria.runtime._check import main\nsys.exit(main(sys.path[0], sys.argv[1:]))\n"
-)
+_MAIN = """\
+import sys
+from taria.conformance._torch import time_twin
+from taria.runtime._check import main
+sys.exit(main(sys.path[0], sys.argv[1:], time_twin))
+"""
+_Entries = Mapping[str, Sequence[Entry]]  # By the name of the case.
 
 
 @dataclass(frozen=True)
 class _Compiled:
-    """A module with these entries in it, or the reason why there is none."""
+    """A module for these cases, or the reason why there is none."""
 
-    entries: Sequence[Entry]
+    cases: Sequence[str]
     outcome: bytes | TariaError
 
 
 def build_bundle(
-    cases: Sequence[Case], targets: Sequence[Target], advance: Callable[[int], None]
+    cases: Sequence[Case | CodecCase], targets: Sequence[Target], advance: Callable[[int], None]
 ) -> bytes:
     """A ZIP file that Python can run. `advance` is told of each batch of cases that is done."""
     index: list[dict[str, Any]] = []
     buffer = io.BytesIO()
-    batches = [cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH)]
+    plain = [case for case in cases if isinstance(case, Case)]
+    batches: list[Sequence[Case | CodecCase]] = [
+        *(plain[start : start + _BATCH] for start in range(0, len(plain), _BATCH)),
+        *([case] for case in cases if isinstance(case, CodecCase)),
+    ]
     with (
         zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as bundle,
         ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
@@ -70,55 +77,67 @@ def build_bundle(
             advance(len(data))
         timed = [case.name for case in cases if case.timed]
         bundle.writestr("index.json", json.dumps({"modules": index, "timed": timed}))
+        if timed:
+            with bundle.open(WEIGHTS, "w") as file:
+                np.savez(file, **twins_weights())
         _add_checker(bundle)
     return buffer.getvalue()
 
 
+def twins_weights() -> dict[str, Any]:
+    return shipped_weights("neural_encoder") | shipped_weights("vector_quantizer")
+
+
 def _prepare(
-    cases: Sequence[Case], targets: Sequence[Target]
+    cases: Sequence[Case | CodecCase], targets: Sequence[Target]
 ) -> tuple[dict[str, bytes], list[tuple[Target, _Compiled]]]:
-    entries = [trace_entry(case.function, case.arguments, case.name) for case in cases]
-    data = {case.name: _case_data(case, entry) for case, entry in zip(cases, entries, strict=True)}
+    entries, data = {}, {}
+    for case in cases:
+        entries[case.name], calls = _trace(case) if isinstance(case, Case) else case.prepare()
+        data[case.name] = pack(calls)
     return data, [(target, each) for target in targets for each in _compile(entries, target)]
 
 
-def _compile(entries: Sequence[Entry], target: Target) -> Iterator[_Compiled]:
-    """One module if possible. Otherwise halve the entries until the culprits stand alone."""
+def _compile(entries: _Entries, target: Target) -> Iterator[_Compiled]:
+    """One module if possible. Otherwise halve the cases until the culprits stand alone."""
+    names = list(entries)
     try:
-        yield _Compiled(entries, bytes(Build(entries, target).module(cached=False)))
+        build = Build([entry for own in entries.values() for entry in own], target)
+        yield _Compiled(names, bytes(build.module(cached=False)))
     except (CompileError, UnsupportedError) as error:
-        if len(entries) == 1:
-            yield _Compiled(entries, error)
+        if len(names) == 1:
+            yield _Compiled(names, error)
         else:
-            yield from _compile(entries[: len(entries) // 2], target)
-            yield from _compile(entries[len(entries) // 2 :], target)
+            for half in (names[: len(names) // 2], names[len(names) // 2 :]):
+                yield from _compile({name: entries[name] for name in half}, target)
 
 
-def _case_data(case: Case, entry: Entry) -> bytes:
-    arrays: dict[str, Any] = {f"input{n}": _raw(array) for n, array in enumerate(case.arguments)}
+def _trace(case: Case) -> tuple[list[Entry], list[Call]]:
+    """Its entry point, and two calls with JAX's results."""
+    entry = trace_entry(case.function, case.arguments, case.name)
     graph = Build([entry], None).reference(entry) if case.widened else from_tape(entry.tape)
-    function = partial(evaluate, graph) if case.widened else case.function
-    results = expect(jax.jit(function), graph, case.arguments, floor=case.floor)
-    for n, (values, slack) in enumerate(results):
-        stride = max(values.size // _SAMPLED_VALUES, 1) | 1 if case.timed else 1
-        wanted = Expected(values, np.zeros_like(slack) if case.exact else slack)
-        if stride > 1:
-            wanted = Expected(*(part.reshape(-1)[::stride] for part in wanted))
-        with np.errstate(over="ignore"):
-            narrow_slack = np.asarray(wanted.slack, f64 if values.dtype == f64 else f32)
-        arrays |= {
-            f"values{n}": _raw(wanted.values),
-            f"slack{n}": narrow_slack,
-            f"stride{n}": stride,
-        }
-    buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
-    return buffer.getvalue()
+    run = jax.jit(partial(evaluate, graph) if case.widened else case.function)
+
+    def call(arguments: Sequence[Any]) -> Call:
+        if case.exact:
+            with precision_of(graph):
+                results = map(np.asarray, jax.tree.leaves(run(*arguments)))
+                expected = [Expected(each, np.zeros(each.shape)) for each in results]
+        else:
+            expected = expect(run, graph, arguments, floor=case.floor)
+        parts = [_sample(values.size) if case.timed else None for values, _ in expected]
+        sampled = [
+            Expected(*(array.reshape(-1)[part] for array in each)) if part else each
+            for each, part in zip(expected, parts, strict=True)
+        ]
+        return Call(case.name, arguments, sampled, parts)
+
+    first = call(case.arguments)
+    return [entry], [first, call(case.second_arguments) if case.second_arguments else first]
 
 
-def _raw(array: Any) -> Any:
-    """The .npy format has no bfloat16, so the checker takes each dtype from the signature."""
-    return np.asarray(array).view(f"V{array.dtype.itemsize}")
+def _sample(size: int) -> slice:
+    return slice(0, size, max(size // _SAMPLED_VALUES, 1) | 1)
 
 
 def _add_module(
@@ -126,7 +145,7 @@ def _add_module(
 ) -> dict[str, Any]:
     record: dict[str, Any] = {
         "target": f"{target.name} ({target.arch})",
-        "cases": [entry.signature.name for entry in compiled.entries],
+        "cases": compiled.cases,
     }
     if isinstance(compiled.outcome, bytes):
         bundle.writestr(path, compiled.outcome)
@@ -138,7 +157,7 @@ def _add_module(
 def _add_checker(bundle: zipfile.ZipFile) -> None:
     bundle.writestr("__main__.py", _MAIN)
     for name in _CARRIED:
-        item = files("taria") / name
+        item = files("taria").joinpath(*name.split("/"))
         for file in item.iterdir() if item.is_dir() else [item]:
             if file.name.endswith(".py"):
                 path = f"taria/{name}/{file.name}" if item.is_dir() else f"taria/{name}"

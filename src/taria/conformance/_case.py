@@ -27,6 +27,7 @@ class Case:
         floor: Results smaller than this are judged absolutely. By default, their median size.
         widened: Whether JAX must run it as Taria defines it, with 16-bit sums and norms in f32.
         timed: Whether it is a benchmark.
+        second_arguments: Those of a second call, if they differ.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Case:
     floor: float | None = None
     widened: bool = False
     timed: bool = False
+    second_arguments: Sequence[NDArray[Any]] | None = None
 
 
 class Data:

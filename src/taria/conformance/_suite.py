@@ -2,17 +2,19 @@
 
 from taria.conformance._benchmarks import benchmark_cases
 from taria.conformance._case import Case
+from taria.conformance._codecs import CodecCase, codec_cases
 from taria.conformance._elementwise import elementwise_cases
+from taria.conformance._programs import generate
 from taria.conformance._random_graphs import random_cases
 from taria.conformance._structured import structured_cases
 
-_RANDOM_GRAPHS = 90
+_RANDOM_GRAPHS, _PROGRAMS = 90, 96
 # A prime, so that the slice does not fall in step with the lists of dtypes.
 _QUICK_STRIDE = 53
 
 
-def all_cases() -> list[Case]:
-    return [*_checks(), *benchmark_cases()]
+def all_cases() -> list[Case | CodecCase]:
+    return [*_checks(), *benchmark_cases(), *codec_cases()]
 
 
 def quick_cases() -> list[Case]:
@@ -20,4 +22,5 @@ def quick_cases() -> list[Case]:
 
 
 def _checks() -> list[Case]:
-    return [*elementwise_cases(), *structured_cases(), *random_cases(_RANDOM_GRAPHS)]
+    programs = (generate(seed).case(f"program_{seed}") for seed in range(_PROGRAMS))
+    return [*elementwise_cases(), *structured_cases(), *random_cases(_RANDOM_GRAPHS), *programs]

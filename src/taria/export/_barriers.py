@@ -15,7 +15,7 @@ def drop_barriers(module: ir.Module) -> None:
     A barrier gives its operand's buffer a second name, which IREE takes for a second buffer. It
     would then update either one in place, without a copy, while the other is still needed.
     """
-    for barrier in [e for e in walk(module.operation) if e.name == "util.optimization_barrier"]:
+    for barrier in [each for each in walk(module) if each.name == "util.optimization_barrier"]:
         for result, operand in zip(barrier.results, barrier.operands, strict=True):
             result.replace_all_uses_with(operand)
         barrier.erase()

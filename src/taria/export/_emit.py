@@ -64,7 +64,7 @@ def _export(graph: Graph, names: Mapping[Op, str], tagged: list[Node]) -> ir.Mod
     arguments = map(abstract, graph.input_types)
     exported = jax.export.export(function, platforms=[_PLATFORM])(*arguments)
     module = ir.Module.parse(exported.mlir_module())
-    for operation in list(walk(module.operation)):
+    for operation in walk(module.operation):
         if operation.name == "stablehlo.custom_call":
             callee = operation.attributes["call_target_name"].value
             if callee != "shape_assertion":  # The runtime checks sizes against the signature.

@@ -19,7 +19,7 @@ _RESIDENT_THREADS, _MOST_BLOCKS = 512, 16  # On one core. That leaves each threa
 
 def set_block_size(module: ir.Module, *, size: int) -> None:
     """Edit a module at `executable-configurations`, where threads have not been given work yet."""
-    for function in list(walk(module.operation)):
+    for function in walk(module.operation):
         if "translation_info" not in function.attributes:
             continue
         info = iree_codegen.TranslationInfoAttr(function.attributes["translation_info"])
@@ -95,7 +95,7 @@ def _name(operation: Any) -> str:
 def _measure(executable: Any, name: str, *, on_gpu: bool) -> Dispatch:
     if not on_gpu:
         return Dispatch(name, None, 0)
-    inside = list(walk(executable))
+    inside = walk(executable)
     export = str(next(e for e in inside if e.name == "hal.executable.export" and _name(e) == name))
     block = re.search(r"workgroup_size = \[(.*?)\]", export)
     declared = re.search(r"workgroup_local_memory = (\d+)", export)

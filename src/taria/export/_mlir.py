@@ -1,20 +1,21 @@
 """Helpers that serve both JAX's copy of MLIR and IREE's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 
-def walk(operation: Any) -> Iterator[Any]:
-    """Every operation inside this one."""
-    pending = _children(operation)
-    while pending:
-        yield (child := pending.pop())
-        pending += _children(child)
+def walk(operation: Any) -> list[Any]:
+    """Every operation inside this one, each before those inside it."""
+    found: list[Any] = []
+    ir = import_module(type(operation.operation).__module__)  # The bindings that own it.
 
+    def visit(each: Any) -> Any:
+        found.append(each)
+        return ir.WalkResult.ADVANCE
 
-def _children(operation: Any) -> list[Any]:
-    """Last first."""
-    return [op.operation for region in operation.regions for block in region for op in block][::-1]
+    operation.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found[1:]
 
 
 def to_text(module: Any, *, locations: bool = False) -> str:

@@ -97,3 +97,10 @@ class DeviceArray(_fork.Owner):
             )
         with reporting(f"{self._function} failed on {self.device}"):
             return self._done.wait(timeout)
+
+
+def resident(array: NDArray[Any], device: Device) -> DeviceArray:
+    """An array on a device. A CPU may read it where it lies."""
+    with device.context:
+        view = device.lend(array)
+    return DeviceArray(Result(view, array.dtype, device), rt.HalFence(0), "an upload")

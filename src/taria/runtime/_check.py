@@ -2,27 +2,22 @@
 
 import argparse
 import faulthandler
-import io
 import json
-import statistics
 import subprocess
 import sys
-import time
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from taria.errors import DeviceError
-from taria.runtime._compare import Expected, difference
-from taria.runtime._function import Function
+from taria.runtime._calls import Call, fault_on_threads, first_fault, time_call, unpack
 from taria.runtime._module import Module
 
-_TIMED_CALLS = 5
-_PATIENCE = 120  # seconds for one case
+_PATIENCE = 300  # seconds for one case
+# From a bundle, a case's name, its call and a target, to a peer's name and its two times, or None.
+Peer = Callable[[zipfile.ZipFile, str, Call, str], tuple[str, float, float] | None]
 
 
 class Result(NamedTuple):
@@ -76,7 +71,7 @@ def report(results: Iterator[Result], *, must_run: bool = False) -> int:
     return int(any(map(str.isupper, statuses)) or (must_run and "matched" not in statuses))
 
 
-def _run_from(path: str, first: int, device: str | None) -> Iterator[Result]:
+def _run_from(path: str, first: int, device: str | None, peer: Peer) -> Iterator[Result]:
     with zipfile.ZipFile(path) as bundle:
         index = json.loads(bundle.read("index.json"))
         for record in index["modules"]:
@@ -85,45 +80,41 @@ def _run_from(path: str, first: int, device: str | None) -> Iterator[Result]:
                 try:
                     module = Module(bundle.read(record["path"]), device=device)
                     module._open_device()
+                    module._check_gpu()
                 except DeviceError as error:
                     record |= {"status": "only compiled", "detail": error.message}
             for name in names:
                 if "status" in record:
-                    yield Result(record["target"], name, record["status"], record["detail"])
+                    outcome = record["status"], record["detail"]
                 else:
-                    data = np.load(io.BytesIO(bundle.read(f"cases/{name}.npz")))
-                    outcome = _run_case(module[name], data, timed=name in index["timed"])
-                    yield Result(record["target"], name, *outcome)
+                    outcome = _run_case(bundle, name, module, name in index["timed"], peer)
+                yield Result(record["target"], name, *outcome)
 
 
-def _run_case(function: Function, data: Any, *, timed: bool) -> tuple[str, str]:
-    signature = function.signature
-    inputs = [data[f"input{n}"].view(type.dtype) for n, type in enumerate(signature.inputs)]
+def _run_case(
+    bundle: zipfile.ZipFile, name: str, module: Module, is_timed: bool, peer: Peer
+) -> tuple[str, str]:
+    calls = unpack(bundle.read(f"cases/{name}.npz"), module)
     try:
-        with function._results(inputs) as held:
-            first = [result.read() for result in held]
-        # While `held` lives, a second call's buffers lie elsewhere, which shows a stale address.
-        second = function._call_flat(inputs)
+        if fault := first_fault(module, calls) or (is_timed and fault_on_threads(module, calls)):
+            return "WRONG", fault
+        timed = {call.function: call for call in reversed(calls) if is_timed}
+        lines = []
+        for function, call in sorted(timed.items()):
+            label = f"{function}: " * (len(timed) > 1)
+            lines.append(label + _times(*time_call(module, call)))
+            if rival := peer(bundle, name, call, module.target):
+                lines.append(f"{rival[0]}: {_times(*rival[1:])}")
     except DeviceError as error:
         return "FAILED", error.message
-    for n, results in enumerate(zip(first, second, strict=True)):
-        stride = int(data[f"stride{n}"])
-        expected = Expected(data[f"values{n}"].view(results[0].dtype), data[f"slack{n}"])
-        for call, result in zip(("", " of a second call"), results, strict=True):
-            sample = result.reshape(-1)[::stride] if stride > 1 else result
-            if problem := difference(sample, expected):
-                return "WRONG", f"result {n}{call}: {problem}"
-    if not timed:
-        return "matched", ""
-    times = []
-    for _ in range(_TIMED_CALLS):
-        start = time.perf_counter()
-        function._call_flat(inputs)
-        times.append(time.perf_counter() - start)
-    return "matched", f"{statistics.median(times) * 1e3:.2f} ms a call, with transfers"
+    return "matched", "; ".join(lines)
 
 
-def main(path: str, arguments: Sequence[str]) -> int:
+def _times(moved: float, resident: float) -> str:
+    return f"{moved * 1e3:.3f} ms a call with transfers, {resident * 1e3:.3f} without"
+
+
+def main(path: str, arguments: Sequence[str], peer: Peer) -> int:
     parser = argparse.ArgumentParser(description="Run Taria's conformance cases on this machine.")
     parser.add_argument("--device", help="an IREE device, such as cuda://1")
     parser.add_argument("--from", dest="first", type=int, help=argparse.SUPPRESS)
@@ -132,7 +123,7 @@ def main(path: str, arguments: Sequence[str]) -> int:
         return report(check_bundle(path, options.device), must_run=True)
     watch = partial(faulthandler.dump_traceback_later, _PATIENCE, exit=True)
     watch()
-    for result in _run_from(path, options.first, options.device):
+    for result in _run_from(path, options.first, options.device, peer):
         print(json.dumps(result), flush=True)
         if result.status == "FAILED":  # The device may be lost. A new process gets a new one.
             break

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from iree.runtime import HalFence
-
 from taria.dsl._entry import Entry, _with_named_sizes
 from taria.errors import VerificationError
 from taria.kernels._chain._schedule import Schedule
@@ -20,8 +18,8 @@ from taria.pipeline._build import Build
 from taria.pipeline._limits import within_budget
 from taria.pipeline._verify import expected_results, random_inputs
 from taria.runtime import DeviceArray, Module
+from taria.runtime._array import resident
 from taria.runtime._compare import Expected, difference
-from taria.runtime._device import Result
 from taria.runtime._types import sized
 from taria.targets._tuning import Tuning
 from taria.trace import Graph, evaluate, record
@@ -86,7 +84,7 @@ class Bench:
         arrays, expected = self._sample
         if problem := difference(module(*arrays), expected):
             raise VerificationError(f"{self.site} is wrong with {schedule}: {problem}")
-        self._on_device = self._on_device or [_resident(module, array) for array in arrays]
+        self._on_device = self._on_device or [resident(a, module._open_device()) for a in arrays]
         return partial(self._seconds, module)
 
     def _seconds(self, module: Module) -> float:
@@ -115,10 +113,3 @@ class Bench:
             [sized(each, self.site.usual_size) for each in graph.input_types]
         )
         return arrays, expected_results(graph)(arrays)[0]
-
-
-def _resident(module: Module, array: Any) -> DeviceArray:
-    device = module._open_device()
-    with device.context:
-        view = device.lend(array)
-    return DeviceArray(Result(view, array.dtype, device), HalFence(0), "an upload")

@@ -1,0 +1,110 @@
+"""The shipped codecs as cases. The CPU's module is their reference: JAX cannot run them whole."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria.codecs._field import FieldCodec, Settings
+from taria.codecs._field._engine import Engine
+from taria.codecs._shipped import model_file
+from taria.dsl import f32
+from taria.dsl._entry import Entry
+from taria.pipeline._build import Build
+from taria.pipeline._trace import trace_model
+from taria.runtime import Module
+from taria.runtime._calls import Call
+from taria.runtime._compare import Expected
+from taria.runtime._device import Result
+from taria.targets import get_target
+
+_FIELD_SIDE, _IMAGE_SIDE = 256, 64
+
+
+@dataclass(frozen=True)
+class CodecCase:
+    """A shipped model, and a function that makes calls of its module and records them."""
+
+    name: str
+    model: str
+    record: Callable[[Module], list[Call]]
+    sizes: tuple[int, ...] | None = None
+    timed: bool = True
+
+    def prepare(self) -> tuple[list[Entry], list[Call]]:
+        entries = trace_model(model_file(self.model), sizes=self.sizes)
+        return entries, self.record(Build(entries, get_target("cpu", "host")).module())
+
+
+class _Watched:
+    """A result, and what was read of it. The rest may never have been written."""
+
+    def __init__(self, result: Result) -> None:
+        self._result, self.seen = result, result.read(0)
+
+    def read(self, count: int | None = None) -> NDArray[Any]:
+        self.seen = self._result.read(count)
+        return self.seen.copy()
+
+    borrow = read
+
+
+class _Recorder(Engine):
+    def __init__(self, module: Module) -> None:
+        super().__init__(lambda: module)
+        self.calls: list[Call] = []
+
+    @contextmanager
+    def call(self, function: str, *arrays: NDArray[Any]) -> Iterator[list[Any]]:
+        inputs = [array.copy() for array in arrays]
+        with super().call(function, *arrays) as results:
+            yield (watched := list(map(_Watched, results)))
+        expected = [_within(each.seen.reshape(-1), 0) for each in watched]
+        self.calls.append(Call(function, inputs, expected, [slice(e.seen.size) for e in watched]))
+
+
+def _within(values: NDArray[Any], slack: float) -> Expected:
+    return Expected(values, np.full(values.shape, slack))
+
+
+def _waves(side: int) -> NDArray[np.float32]:
+    y, x = np.mgrid[:side, :side] / side
+    noise = np.random.default_rng(0).standard_normal((side, side))
+    return (0.5 + 0.4 * np.sin(9 * x + 5 * y * y) * np.cos(7 * y) + 0.003 * noise).astype(f32)
+
+
+def _record_field(module: Module) -> list[Call]:
+    """A field with a mask reaches the predictor and the mask's coder, and noise the bytes'."""
+    codec, field = FieldCodec(module), _waves(_FIELD_SIDE)
+    codec._engine = recorder = _Recorder(module)
+    field[field > 0.8] = np.nan
+    noise = np.random.default_rng(0).standard_normal(field.size).astype(np.float16)
+    for chunk, settings in [(field, Settings(1e-3)), (noise, Settings())]:
+        codec.decode(codec.encode(chunk, settings)[0], chunk.shape, chunk.dtype)
+    return recorder.calls
+
+
+def _record_image(module: Module) -> list[Call]:
+    """Floats decide the symbols, so only a stream's length is compared. Decoding it is exact."""
+    waves = _waves(_IMAGE_SIDE)
+    image = np.stack([waves, waves.T, waves[::-1]], axis=-1)
+    data, length = module["compress"]._call_flat([image])
+    compressed = [_within(data[:0], 0), _within(length, 0.02 * length + 8)]
+    calls = [Call("compress", [image], compressed, [slice(0), None])]
+    for function in ("read", "decompress"):
+        results = module[function]._call_flat([data[:length]])
+        expected = [_within(each, 1e-3 * (each.dtype == f32)) for each in results]
+        calls.append(Call(function, [data[:length]], expected, [None] * len(results)))
+    return calls
+
+
+def codec_cases() -> list[CodecCase]:
+    return [
+        CodecCase(f"field_codec_{_FIELD_SIDE}x{_FIELD_SIDE}", "field", _record_field),
+        CodecCase(
+            f"image_codec_{_IMAGE_SIDE}x{_IMAGE_SIDE}", "image", _record_image, (_IMAGE_SIDE,) * 2
+        ),
+    ]

@@ -1,0 +1,12 @@
+"""Seeded whole programs. They find the faults that lie between ops: in fusion, and in memory.
+
+A program has several results, constants and temporaries, repeats its own subexpressions, updates
+arrays in place, loops, and calls Taria's kernels beside IREE's. All its values are small whole
+numbers, so every device must give JAX's answer exactly, in any type and in any order of summing.
+"""
+
+from taria.conformance._programs._generate import generate
+from taria.conformance._programs._program import Program, Step
+from taria.conformance._programs._shrink import shrink
+
+__all__ = ["Program", "Step", "generate", "shrink"]

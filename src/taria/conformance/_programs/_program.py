@@ -1,0 +1,91 @@
+"""A program as data, which can be printed and shrunk, and the function that it stands for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array, lax
+
+from taria.conformance._case import Case
+from taria.conformance._programs._ops import LARGEST, OPERATIONS, SMALL, positions, wrap
+from taria.runtime._types import DTYPES
+
+INPUTS = 2
+CONTROLS = ("for", "while", "cond")
+
+
+class Step(NamedTuple):
+    """One of `OPERATIONS` or `CONTROLS`. Its operands count the inputs, then earlier results.
+
+    A control's body sees all those values, and after them its own `a` and `b`. A branch gives the
+    body's last value, or else `b`. A loop goes on with that value as its `a`, and with either its
+    old `a` or its old `b` as its `b`.
+    """
+
+    op: str
+    a: int
+    b: int
+    variant: int = 0
+    body: tuple["Step", ...] = ()
+
+
+class _Matrix(NamedTuple):
+    array: Array
+    bound: int  # On the size of its values.
+
+    def within(self, bound: int) -> "_Matrix":
+        return self if self.bound <= bound else _Matrix(wrap(self.array), SMALL)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Steps on matrices that all have one type. `results` numbers values as a step does."""
+
+    dtype: str
+    shape: tuple[int, int]
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+
+    def __call__(self, x: Array, y: Array) -> list[Array]:
+        values = _run(self.steps, [_Matrix(x, SMALL), _Matrix(y, SMALL)])
+        return [values[n].array for n in self.results]
+
+    def case(self, name: str) -> Case:
+        size = 2, INPUTS, *self.shape
+        calls = np.random.default_rng(size).integers(-SMALL, SMALL + 1, size)
+        first, second = map(list, calls.astype(DTYPES[self.dtype]))
+        return Case(name, self.__call__, first, exact=True, second_arguments=second)
+
+
+def _run(steps: Sequence[Step], known: Sequence[_Matrix]) -> list[_Matrix]:
+    values = list(known)
+    for step in steps:
+        values.append((_control if step.op in CONTROLS else _operation)(step, values))
+    return values
+
+
+def _operation(step: Step, values: Sequence[_Matrix]) -> _Matrix:
+    operation, a, b = OPERATIONS[step.op], values[step.a], values[step.b]
+    side = max(a.array.shape)
+    if operation.bound(a.bound, b.bound, side) > LARGEST:
+        a, b = a.within(SMALL), b.within(SMALL)
+    bound = operation.bound(a.bound, b.bound, side)
+    return _Matrix(operation.function(a.array, b.array, step.variant), bound)
+
+
+def _control(step: Step, values: Sequence[_Matrix]) -> _Matrix:
+    a, b = values[step.a], values[step.b]
+    bound, count = max(a.bound, b.bound), positions(b.array[0, 0], 4)
+
+    def body(a: Array, b: Array) -> Array:
+        inner = _run(step.body, [*values, _Matrix(a, bound), _Matrix(b, bound)])
+        return inner[-1].within(bound).array
+
+    def advance(_: Array, carried: tuple[Array, Array]) -> tuple[Array, Array]:
+        return body(*carried), carried[step.variant % 2]
+
+    if step.op == "cond":
+        return _Matrix(lax.cond(count > 0, body, lambda a, b: b, a.array, b.array), bound)
+    rounds = 3 if step.op == "for" else count
+    return _Matrix(lax.fori_loop(0, rounds, advance, (a.array, b.array))[0], bound)
