@@ -72,8 +72,8 @@ def compute(instruction: Instruction, operands: Sequence[ir.Value], *, on_gpu: b
             return _cast(source, type, *operands)
         case "bitcast":
             return arith.bitcast(result, *operands)
-        case "fma" if on_gpu:  # GPU compilers contract these two themselves.
-            return arith.addf(arith.mulf(*operands[:2]), operands[2])
+        case "fma" if on_gpu:
+            return math.fma(*operands)
         case "fma":  # Unlike math.fma, this needs no libm on a CPU without the instruction.
             return llvm.intr_fmuladd(*operands)
         case "dot_pairs":

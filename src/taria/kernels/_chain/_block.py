@@ -16,7 +16,7 @@ from taria.kernels._chain._elementwise import (
     smaller,
 )
 from taria.kernels._chain._schedule import Schedule
-from taria.kernels._chain._steps import REDUCTIONS, Chain, Factors, Step, offset
+from taria.kernels._chain._steps import REDUCTIONS, Chain, Factors, Step, extent, offset
 from taria.lang import Ref, Value
 
 # From a row's slot in the block to its number in the tensors, which is always safe to read, and
@@ -96,12 +96,16 @@ class Block(ABC):
         if step.op == "load":
             return self._read(step, place)
         inputs = [self._value(n, place, known) for n in step.inputs]
+        if step.op == "lookup":
+            last = extent(step.detail.depth) - 1
+            row = kl.cast(kl.index, kl.minimum(kl.maximum(inputs[0], 0), last))
+            return self._read(step, place, row)
         if step.op == "integer_pow":
             return converted(power(inputs[0], step.detail), step.dtype)
         return converted(ELEMENTWISE[step.op](*inputs), step.dtype)
 
     def _read(self, step: Step, place: Place, term: kl.Operand = 0) -> Value:
-        """Elements of a load, or of one term's weights."""
+        """Elements of a load, of one term's weights, or of one row of a table."""
         tensor, access, depth = step.detail
         start = access.start + offset(access.rows, place.row) + offset(depth, term)
         if access.width == 1:

@@ -16,7 +16,7 @@ from taria.kernels._chain._steps import CONTRACTIONS, REDUCTIONS, Chain, Step, d
 from taria.kernels._codewords import Nearest
 from taria.lang import Ref, Value
 
-_ABREAST = 32  # The most threads that share a row.
+ABREAST = 32  # The most threads that share a row.
 
 
 class Operands(NamedTuple):
@@ -28,14 +28,21 @@ class Operands(NamedTuple):
     depth: Any
     left: Callable[[Value, Value, Value], Value]
     right: Callable[[Value, Value, Value], Value]
-    # Whether the weights of one column are neighbours in memory, as a codeword's are.
     by_column: bool = False
 
+    def fetch(
+        self, side: Callable[..., Value], start: Value, term: Value, other: Value, staged: int
+    ) -> Value:
+        """An element of one side, in a slice of `staged` terms. Past the depth it is zero."""
+        if isinstance(self.depth, int) and self.depth % staged == 0:
+            return side(start, start + term, other)
+        value = side(start, kl.minimum(start + term, self.depth - 1), other)
+        return kl.select(start + term < self.depth, value, 0.0)
 
-def shared_bytes(chain: Chain, schedule: Schedule) -> int:
-    """What a `GpuBlock` allocates, whatever its number of threads."""
-    buffers = sum(schedule.rows * _pitch(chain.steps[n].width) for n in _stored(chain))
-    return 4 * (buffers + sum(_staging(chain, schedule).values()))
+
+def add_square(x: Value, codeword: Value, total: Value) -> Value:
+    difference = x - codeword
+    return kl.fma(difference, difference, total)
 
 
 def _pitch(width: int) -> int:
@@ -50,20 +57,6 @@ def _stored(chain: Chain) -> list[int]:
     return earlier if is_direct else chain.stored
 
 
-def _staging(chain: Chain, schedule: Schedule) -> dict[str, int]:
-    """The words of each array that the heavy steps share."""
-    ops, sizes = {step.op for step in chain.steps}, {}
-    if widths := [chain.columns_tried(step) for step in chain.steps if step.op in CONTRACTIONS]:
-        columns = lanes_for(max(widths), _ABREAST * schedule.vectors)
-        sizes["left"] = schedule.rows * _pitch(schedule.depth)
-        sizes["right"] = schedule.depth * _pitch(columns)
-    if ops & {"search", *REDUCTIONS}:
-        sizes["partial"] = schedule.rows * _pitch(_ABREAST)
-    if "search" in ops:
-        sizes["codes"] = sizes["partial"]
-    return sizes
-
-
 class GpuBlock(Block):
     """Set `convolution` before running a chain that starts with one."""
 
@@ -74,8 +67,28 @@ class GpuBlock(Block):
         self._thread, self._threads = kl.thread_id()
         self._staged = {
             name: kl.shared(kl.i32 if name == "codes" else kl.f32, size)
-            for name, size in _staging(chain, schedule).items()
+            for name, size in self.staging(chain, schedule).items()
         }
+
+    @classmethod
+    def shared_bytes(cls, chain: Chain, schedule: Schedule) -> int:
+        """What it allocates, whatever its number of threads."""
+        buffers = sum(schedule.rows * _pitch(chain.steps[n].width) for n in _stored(chain))
+        return 4 * (buffers + sum(cls.staging(chain, schedule).values()))
+
+    @staticmethod
+    def staging(chain: Chain, schedule: Schedule) -> dict[str, int]:
+        """The words of each array that the heavy steps share."""
+        ops, sizes = {step.op for step in chain.steps}, {}
+        if widths := [chain.columns_tried(step) for step in chain.steps if step.op in CONTRACTIONS]:
+            columns = lanes_for(max(widths), ABREAST * schedule.vectors)
+            sizes["left"] = schedule.rows * _pitch(schedule.depth)
+            sizes["right"] = schedule.depth * _pitch(columns)
+        if ops & {"search", *REDUCTIONS}:
+            sizes["partial"] = schedule.rows * _pitch(ABREAST)
+        if "search" in ops:
+            sizes["codes"] = sizes["partial"]
+        return sizes
 
     def _stored(self) -> Sequence[int]:
         return _stored(self.chain)
@@ -100,7 +113,7 @@ class GpuBlock(Block):
     def _reduce(self, n: int, step: Step) -> None:
         (source,), (combine, neutral) = step.inputs, COMBINERS[step.op]
         rows, width = self.schedule.rows, self.chain.steps[source].width
-        parts, totals = lanes_for(width, _ABREAST), self._by_row("partial")
+        parts, totals = lanes_for(width, ABREAST), self._by_row("partial")
         for slot, part in self._share(rows, parts):
             total = kl.Variable(neutral)
             for column in kl.loop(part, width, parts):
@@ -117,7 +130,7 @@ class GpuBlock(Block):
         kl.barrier()
 
     def _by_row(self, name: str) -> Ref:
-        return self._staged[name].reshape(self.schedule.rows, _pitch(_ABREAST))
+        return self._staged[name].reshape(self.schedule.rows, _pitch(ABREAST))
 
     def _contract(self, n: int, step: Step) -> None:
         width = self.chain.columns_tried(step)
@@ -131,11 +144,15 @@ class GpuBlock(Block):
             for slot, row_sums in zip(tile.slots, sums, strict=True):
                 for own, total in zip(tile.own_columns, row_sums, strict=True):
                     with kl.when(tile.owns(slot) & (first + own < width)):
-                        if n in self.buffers:
-                            self._keep(n, slot, first + own, total.value)
-                        else:
-                            self._write(self._place(slot, first + own), {n: total.value})
+                        self._deliver(n, slot, first + own, total.value)
         kl.barrier()
+
+    def _deliver(self, n: int, slot: Value, column: Value, total: Value) -> None:
+        """A finished sum goes to its step's buffer, or through the chain's end to the result."""
+        if n in self.buffers:
+            self._keep(n, slot, column, total)
+        else:
+            self._write(self._place(slot, column), {n: total})
 
     def _operands(self, step: Step) -> Operands:
         first = self._place(kl.full(kl.index, 0))
@@ -143,13 +160,10 @@ class GpuBlock(Block):
             extent(step.detail.depth),
             lambda _, term, slot: self._value(step.inputs[0], self._place(slot, term), {}),
             lambda _, term, column: self._read(step, first._replace(column=column), term),
-            by_column=any(stride == 1 for _, stride in step.detail.depth),
+            by_column=step.detail.is_by_column,
         )
 
     def _search(self, n: int, tile: "_ThreadTile", operands: Operands) -> None:
-        def add_square(x: Value, codeword: Value, total: Value) -> Value:
-            return kl.fma(x - codeword, x - codeword, total)
-
         nearest = [Nearest() for _ in tile.slots]
         for first in kl.loop(0, tile.width, tile.columns):
             sums = self._sums(tile, operands, first, add_square)
@@ -181,20 +195,16 @@ class GpuBlock(Block):
         )
         slots = [kl.minimum(slot, rows - 1) for slot in tile.slots]
 
-        def fetched(side: Callable[..., Value], start: Value, term: Value, other: Value) -> Value:
-            if isinstance(operands.depth, int) and operands.depth % depth == 0:
-                return side(start, start + term, other)
-            value = side(start, kl.minimum(start + term, operands.depth - 1), other)
-            return kl.select(start + term < operands.depth, value, 0.0)
-
         for start in kl.loop(0, operands.depth, depth):
             for slot, term in self._share(rows, depth):
-                left[slot, term] = fetched(operands.left, start, term, slot)
+                left[slot, term] = operands.fetch(operands.left, start, term, slot, depth)
             order = -1 if operands.by_column else 1
             for point in self._share(*(depth, tile.columns)[::order]):
                 term, own = point[::order]
                 column = kl.minimum(first + own, tile.width - 1)
-                right[term * pitch + own] = fetched(operands.right, start, term, column)
+                right[term * pitch + own] = operands.fetch(
+                    operands.right, start, term, column, depth
+                )
             kl.barrier()
             for term in kl.loop(0, depth, unroll=4):
                 weights = [right[term * pitch + own] for own in tile.own_columns]
@@ -211,7 +221,7 @@ class _ThreadTile:
 
     def __init__(self, schedule: Schedule, width: int, thread: Value, threads: int) -> None:
         self.width, self._rows = width, schedule.rows
-        self.abreast = lanes_for(width, min(_ABREAST, 1 << threads.bit_length() - 1))
+        self.abreast = lanes_for(width, min(ABREAST, 1 << threads.bit_length() - 1))
         self._ranks = threads // self.abreast
         self._rank, self.across = digits(thread, [self._ranks, self.abreast])
         self.columns = lanes_for(width, self.abreast * schedule.vectors)

@@ -7,6 +7,7 @@ from taria.kernels._chain._cpu import CpuBlock
 from taria.kernels._chain._gpu import GpuBlock
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._screen import Screen
+from taria.kernels._chain._split import SplitBlock
 from taria.kernels._chain._steps import Chain
 
 
@@ -21,7 +22,11 @@ def fused_rows(
         kl.minimum(span - part * schedule.rows, schedule.rows),
     )
     if kl.on_gpu():
-        block = GpuBlock(chain, tensors, schedule)
+        block = gpu_block(schedule)(chain, tensors, schedule)
         block.run(count, lambda slot: (first + kl.minimum(slot, count - 1), slot < count))
     else:
         CpuBlock(chain, tensors, schedule, screens).run(count, lambda slot: (first + slot, True))
+
+
+def gpu_block(schedule: Schedule) -> type[GpuBlock]:
+    return SplitBlock if schedule.algorithm == "split" else GpuBlock

@@ -9,7 +9,8 @@ class Schedule:
     """A field that does not apply keeps its default.
 
     Attributes:
-        algorithm: "rows" where there is no convolution. "iree" leaves the ops unfused.
+        algorithm: "rows" where there is no convolution, or on a GPU "split" too. "iree" leaves
+            the ops unfused.
         rows: In a block.
         height, vectors: The sums that a matrix product keeps in registers: rows, by vectors.
         lanes: In a CPU's vector.
@@ -21,7 +22,7 @@ class Schedule:
         block_size: On a GPU, unless the function has one of its own.
     """
 
-    algorithm: Literal["rows", "direct", "winograd", "iree"]
+    algorithm: Literal["rows", "split", "direct", "winograd", "iree"]
     rows: int = 0
     height: int = 0
     vectors: int = 0

@@ -31,20 +31,26 @@ class Access(NamedTuple):
 
 
 class Read(NamedTuple):
-    """A tensor's part in a step. A `dense` step's weights have a `depth`, which is summed over."""
+    """A tensor's part in a step. A contraction sums over its `depth`, and a lookup indexes it."""
 
     tensor: int
     access: Access
     depth: Factors = ()
+
+    @property
+    def is_by_column(self) -> bool:
+        """Whether the weights of one column are neighbours in memory, as a codeword's are."""
+        return any(stride == 1 for _, stride in self.depth)
 
 
 class Step(NamedTuple):
     """One value. If its width is 1, it spreads over the columns of whatever reads it.
 
     Attributes:
-        op: One of `CONTRACTIONS`, `REDUCTIONS` or `ELEMENTWISE`; "load"; or "constant".
+        op: One of `CONTRACTIONS`, `REDUCTIONS` or `ELEMENTWISE`; "load"; "constant"; or
+            "lookup", which is the row of a table that its input names.
         inputs: Earlier steps, by position.
-        detail: The `Read` of a load, a dense layer or a search; a constant's number; an exponent.
+        detail: The `Read` of a step that reads a tensor; a constant's number; an exponent.
     """
 
     op: str

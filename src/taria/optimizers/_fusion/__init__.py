@@ -45,7 +45,11 @@ def find_sites(graph: Graph, target: Target) -> Iterator[Site]:
     for user, inputs in [*((node, node.inputs) for node in graph.nodes), (None, graph.outputs)]:
         for value in inputs:
             users[value.node].append(user)
-    around = Surroundings(users, {node: n for n, node in enumerate(users)}, target)
+    order, on_gpu = (
+        {node: n for n, node in enumerate(users)},
+        isinstance(target.hardware, GpuLimits),
+    )
+    around = Surroundings(users, order, target, takes_lookups=on_gpu)  # It is launches that cost.
     barren: set[Node] = set()
     needed = {value.node for value in graph.outputs}
     for node in reversed(graph.nodes):
@@ -53,7 +57,7 @@ def find_sites(graph: Graph, target: Target) -> Iterator[Site]:
             own = set() if node in barren else _private(node, around)
             if not any(each.op in HEAVY_OPS for each in own):
                 barren |= own  # Whatever is private to one of these is among them.
-            site = None if node in barren else _longest_site(node, around)
+            site = None if node in barren else _site_at(node, around)
             needed.update(value.node for value in (site or node).inputs)
             yield from filter(None, [site])
 
@@ -88,6 +92,15 @@ def _private(root: Node, around: Surroundings) -> set[Node]:
                 found.add(node)
                 pending.append(node)
     return found
+
+
+def _site_at(node: Node, around: Surroundings) -> Site | None:
+    """Tables from Taria 0.1.0 are for chains that stop at lookups. One with such a table does."""
+    if (tuning := around.target._tuning) and around.takes_lookups:
+        site = _longest_site(node, replace(around, takes_lookups=False))
+        if site and site.key in tuning.kernels:
+            return site
+    return _longest_site(node, around)
 
 
 def _longest_site(node: Node, around: Surroundings) -> Site | None:

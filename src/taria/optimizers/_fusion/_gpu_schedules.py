@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 from taria import lang as kl
-from taria.kernels._chain._gpu import shared_bytes
 from taria.kernels._chain._registers import lanes_for
+from taria.kernels._chain._rows import gpu_block
 from taria.kernels._chain._schedule import Schedule
-from taria.kernels._chain._steps import CONTRACTIONS, Step, extent
+from taria.kernels._chain._split import Split
+from taria.kernels._chain._steps import CONTRACTIONS, Chain, Step, extent
 from taria.optimizers._fusion._site import Site
 from taria.targets import GpuLimits
 
@@ -21,30 +23,42 @@ _MOST_WEIGHTS = 1 << 21
 
 def gpu_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
     products = [step for step in site.chain.steps if step.op in CONTRACTIONS]
-    shapes = [(_depth(step), site.chain.columns_tried(step)) for step in products]
-    if not shapes or sum(map(math.prod, shapes)) > _MOST_WEIGHTS:
+    weights = sum(_depth(step) * site.chain.columns_tried(step) for step in products)
+    if not products or weights > _MOST_WEIGHTS:
         return {}
     costs = {}
-    for rows, vectors, depth, threads in itertools.product(
-        (4, 8, 16, 32, 64), (1, 2, 4), (8, 16, 32), (64, 128, 256)
-    ):
-        schedule = Schedule(
-            algorithm="direct" if site.convolution else "rows",
-            rows=rows,
-            vectors=vectors,
-            depth=depth,
-            block_size=min(threads, limits.block_size),
-        )
-        memory = shared_bytes(site.chain, schedule)
-        if memory <= limits.shared_mem and rows * 32 * vectors <= _MOST_SUMS * threads:
+    for schedule in _candidates(site, limits):
+        memory = gpu_block(schedule).shared_bytes(site.chain, schedule)
+        if memory <= limits.shared_mem:
             span = site.chain.span or site.rows
-            blocks = site.rows // span * kl.ceil_div(span, rows)
-            block = sum(_product_cost(*shape, schedule) for shape in shapes)
+            blocks = site.rows // span * kl.ceil_div(span, schedule.rows)
+            cost = _split_cost if schedule.algorithm == "split" else _staged_cost
+            block = sum(cost(site.chain, step, schedule) for step in products)
             crowding = max(1, memory / schedule.block_size / _MODEST_MEMORY)
             costs[schedule] = block * max(blocks, _BUSY_BLOCKS) * crowding
     if costs:
         costs[UNFUSED] = min(costs.values()) * (1.5 if _saves_work(site) else 0.5)
     return costs
+
+
+def _candidates(site: Site, limits: GpuLimits) -> Iterator[Schedule]:
+    for rows, vectors, depth, threads in itertools.product(
+        (4, 8, 16, 32, 64), (1, 2, 4), (8, 16, 32), (64, 128, 256)
+    ):
+        if rows * 32 * vectors <= _MOST_SUMS * threads:
+            yield Schedule(
+                algorithm="direct" if site.convolution else "rows",
+                rows=rows,
+                vectors=vectors,
+                depth=depth,
+                block_size=min(threads, limits.block_size),
+            )
+    for rows, vectors, depth in itertools.product((4, 8), (1, 2, 4), (256, 512)):
+        if not site.convolution:
+            threads = min(256, limits.block_size)
+            yield Schedule(
+                algorithm="split", rows=rows, vectors=vectors, depth=depth, block_size=threads
+            )
 
 
 def _saves_work(site: Site) -> bool:
@@ -68,8 +82,9 @@ def _depth(step: Step) -> int:
     return step.detail.inputs * math.prod(kl.ceil_div(a.taps, a.spacing) for a in step.detail.axes)
 
 
-def _product_cost(depth: int, width: int, schedule: Schedule) -> float:
+def _staged_cost(chain: Chain, step: Step, schedule: Schedule) -> float:
     """Instructions in one block: staging, a pair of barriers, loads from shared memory, FMAs."""
+    depth, width = _depth(step), chain.columns_tried(step)
     abreast, columns = lanes_for(width, 32), lanes_for(width, 32 * schedule.vectors)
     height, vectors = kl.ceil_div(schedule.rows * abreast, schedule.block_size), columns // abreast
     staging = 10 * (schedule.rows + columns) * schedule.depth
@@ -79,3 +94,15 @@ def _product_cost(depth: int, width: int, schedule: Schedule) -> float:
     return (
         kl.ceil_div(width, columns) * kl.ceil_div(depth, schedule.depth) * (staging + multiplying)
     )
+
+
+def _split_cost(chain: Chain, step: Step, schedule: Schedule) -> float:
+    """The same, with loads of weights, and what the threads combine at the end."""
+    split, rows = Split.of(chain, step, schedule, schedule.block_size), schedule.rows
+    load = 24 if step.detail.is_by_column else 8  # Those of a subgroup may not coalesce.
+    each_term = split.vectors * (rows + load) + rows
+    multiplying = schedule.block_size * (split.depth // split.parts * each_term + 20)
+    passes = kl.ceil_div(chain.columns_tried(step), split.columns)
+    slices = passes * kl.ceil_div(_depth(step), split.depth)
+    combining = 8 * rows * schedule.block_size * (split.parts > 1 or step.op == "search")
+    return slices * (10 * rows * split.depth + multiplying) + combining

@@ -51,6 +51,7 @@ class Surroundings:
     users: Mapping[Node, Sequence[Node | None]]  # None stands for the graph's caller.
     order: Mapping[Node, int]
     target: Target
+    takes_lookups: bool
 
 
 class _Question(NamedTuple):
@@ -68,7 +69,7 @@ class _Answer(NamedTuple):
 
 def may_fuse(node: Node) -> bool:
     """By its op alone."""
-    is_elementwise = node.op.name in (*ELEMENTWISE, "round", "integer_pow")
+    is_elementwise = node.op.name in (*ELEMENTWISE, "round", "integer_pow", "gather")
     return is_elementwise or node.op in HEAVY_OPS or at.is_view(node)
 
 
@@ -144,7 +145,7 @@ class _Growth:
         if op == "conv":
             x, self.weights = value.node.inputs
             detail = detail._replace(x=self._tensor(x))
-        elif op in ("load", "dense", "search"):
+        elif op in ("load", "lookup", "dense", "search"):
             detail = Read(self._tensor(detail[0]), *detail[1:])
         if op is not None:
             steps.append(Step(op, own, dtype_name(value.type.dtype), access.width, detail))
@@ -174,6 +175,8 @@ class _Growth:
             is_whole &= self._rows * access.width == math.prod(value.type.shape)
             if not (is_only_asker and is_whole and len(self.answers) < _MOST_NODES):
                 return None
+            if node.op is lax.gather_p:
+                return _lookup(node, access) if self.around.takes_lookups else None
             if node.op not in HEAVY_OPS:
                 return _elementwise(node, access)
             if len(self._ops(CONTRACTIONS + REDUCTIONS)) >= self.most_heavy:
@@ -322,6 +325,25 @@ def _elementwise(node: Node, access: Access) -> _Answer | None:
         own = access if each.type.shape == shape else at.restrided(access, shape, strides)
         inputs.append(_Question(each, at.narrowed(own)))
     return _Answer(op, inputs, node.attributes.get("y"))
+
+
+def _lookup(node: Node, access: Access) -> _Answer | None:
+    """A gather of whole rows of a matrix, such as codewords or embeddings."""
+    (table, indices), gather, shape = node.inputs, node.attributes, node.types[0].shape
+    last, layout = len(shape) - 1, gather["dimension_numbers"]
+    if not (
+        layout == lax.GatherDimensionNumbers((last,), (0,), (0,))
+        and gather["slice_sizes"] == (1, *table.type.shape[1:])
+        and gather["mode"] is not lax.GatherScatterMode.FILL_OR_DROP
+        and table.type.is_static
+        and indices.type.dtype == i32
+        and access.columns == at.along(shape, [last])
+    ):
+        return None
+    rows, columns = (at.along(table.type.shape, [axis]) for axis in (0, 1))
+    strides = at.spread_strides(indices.type.shape, range(len(shape)), len(shape))
+    index = _Question(indices, at.narrowed(at.restrided(access, shape, strides)))
+    return _Answer("lookup", [index], (table, Access((), columns), rows))
 
 
 def _whole_rows(node: Node, access: Access, axes: Sequence[int]) -> _Question | None:
