@@ -19,6 +19,7 @@ from taria.export._executable import is_spirv
 from taria.export._joins import has_branches, pad_joins
 from taria.export._launch import forbid_spills, list_dispatches, set_block_size
 from taria.export._link import link
+from taria.export._metal import mend_metal
 from taria.export._mlir import to_text
 from taria.export._parameters import outline_weights
 from taria.export._scratch import allocate_outside_queue, reuse_scratch_memory
@@ -69,6 +70,7 @@ class Compilation:
         self._flags = (*_COMMON_FLAGS, *flags)
         self._reuses_scratch = optimize and isinstance(target.hardware, VectorUnit)
         self._is_spirv, self._has_branches = is_spirv(target), False
+        self._mended: dict[bytes, bytes] = {}  # Device code, by what the compiler dumped.
         self._modules: list[tuple[Unit, ir.Module]] = []
         for unit in units:
             with ir.Context():
@@ -128,10 +130,11 @@ class Compilation:
         with tempfile.TemporaryDirectory() as directory:
             self.run(Path(directory))
             numbered = len(self._modules) > 1
-            return {
+            dumps = {
                 f"{file.parent.name}_{file.name}" if numbered else file.name: file.read_bytes()
                 for file in sorted(Path(directory).glob(f"*/*{suffix}"))
             }
+        return {name: self._mended.get(dump, dump) for name, dump in dumps.items()}
 
     def _compile_unit(
         self, unit: Unit, module: ir.Module, flags: list[str]
@@ -178,13 +181,16 @@ class Compilation:
             flags = [*self._target.block_size_flags, *flags]
             stops["executable-configurations"] = partial(set_block_size, size=unit.block_size)
         stops["executable-targets"] = measure
+        if self._target.family == "metal":
+            stops["hal"] = partial(mend_metal, sources=self._mended)
 
         text, start = to_text(module, locations=locations), "start"
         for stage, edit in stops.items():
             text, start = self._edit(text, start, stage, edit, flags, locations=locations), stage
         if len(self._modules) > 1:  # At `hal` the device code is final, and units can be linked.
-            output = self._invoke(text, *flags, f"--compile-from={start}", "--compile-to=hal")
-            return output, dispatches
+            stages = f"--compile-from={start}", "--compile-to=hal"
+            is_there = start == "hal"
+            return text.encode() if is_there else self._invoke(text, *flags, *stages), dispatches
         return self._finish(text, start, flags, locations=locations), dispatches
 
     def _finish(
