@@ -171,6 +171,16 @@ SAMPLES = {
     "signed_remainder_by_division": sample(
         lax.rem, WILD, np.roll(WILD, 3) | 1, checks="!= rem; = div; = mul; = sub"
     ),
+    "reduce_bytes_in_32_bits": sample(
+        lambda x: (x - x.max(1)[:, None], x.sum(1, u8)),
+        ints(0, 256, 16, 64, dtype=u8),
+        checks="i32[16] = reduce_max; i32[16] = reduce_sum",
+    ),
+    "fence_complex_results": sample(
+        lambda x: (lax.complex(x @ x, x) ** 2).T.imag,
+        floats(64, 64) / 8,
+        checks="dot_general; optimization_barrier; = complex; f32[64, 64] = transpose; = complex",
+    ),
     "count_zeros_in_32_bits": sample(lax.clz, np.int8([0, 1, -1, 77]), checks="u32[4] = clz"),
 }
 

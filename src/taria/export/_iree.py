@@ -22,7 +22,11 @@ from taria.export._link import link
 from taria.export._metal import mend_metal
 from taria.export._mlir import to_text
 from taria.export._parameters import outline_weights
-from taria.export._scratch import allocate_outside_queue, reuse_scratch_memory
+from taria.export._scratch import (
+    allocate_outside_queue,
+    free_by_reference_in_branches,
+    reuse_scratch_memory,
+)
 from taria.export._spirv import allow_shuffles, mend_spirv, reinterpret_bf16_in_place
 from taria.export._splice import splice_kernels
 from taria.export._waiting import add_waiting_twins
@@ -158,6 +162,7 @@ class Compilation:
 
         def measure(module: ir.Module) -> None:
             dispatches.update(list_dispatches(module, on_gpu=on_gpu))
+            free_by_reference_in_branches(module)
             if self._reuses_scratch:
                 reuse_scratch_memory(module)
             if self._is_spirv:

@@ -32,6 +32,19 @@ def allocate_outside_queue(module: ir.Module) -> None:
         _allocate_directly(operation.opview)
 
 
+def free_by_reference_in_branches(module: ir.Module) -> None:
+    """Where host code branches, leave it to reference counts to free what outlives one launch.
+
+    IREE frees a loop's results after their last use. But after no round they are its operands,
+    which lie in one allocation with tensors that are still needed.
+    """
+    for function in module.body.operations:
+        if function.operation.name == "util.func" and len(function.regions[0].blocks) > 1:
+            for operation in walk(function):
+                if "dealloca" in operation.name and "prefer_origin" in operation.attributes:
+                    _erase_keeping_order(operation.opview)
+
+
 def _is_large(alloca: stream.ResourceAllocaOp) -> bool:
     # A size that varies would fill the cache with buffers that never fit again.
     size = alloca.storage_size.owner

@@ -66,6 +66,8 @@ LEGALIZATIONS = (
     (_fences.fence_casts_into_reductions, _SPIRV),
     (_fences.fence_strides_from_lookups, ("cpu", "cuda", "rocm")),
     (_fences.fence_reductions_from_broadcasts, _SPIRV),
+    (_fences.fence_complex_results, ("rocm",)),
+    (_integers.reduce_bytes_in_32_bits, ("rocm",)),
     (_math.cube_root_as_power, _IREE),
     (_math.guard_powers, _IREE),
     (_math.guard_atan2, _IREE),

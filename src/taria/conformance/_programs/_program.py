@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -12,7 +13,7 @@ from taria.conformance._programs._ops import LARGEST, OPERATIONS, SMALL, positio
 from taria.runtime._types import DTYPES
 
 INPUTS = 2
-CONTROLS = ("for", "while", "cond")
+CONTROLS = ("for", "while", "scan", "cond")
 
 
 class Step(NamedTuple):
@@ -20,7 +21,7 @@ class Step(NamedTuple):
 
     A control's body sees all those values, and after them its own `a` and `b`. A branch gives the
     body's last value, or else `b`. A loop goes on with that value as its `a`, and with either its
-    old `a` or its old `b` as its `b`.
+    old `a` or its old `b` as its `b`. A scan also stacks both, and gives a mix of them.
     """
 
     op: str
@@ -87,5 +88,9 @@ def _control(step: Step, values: Sequence[_Matrix]) -> _Matrix:
 
     if step.op == "cond":
         return _Matrix(lax.cond(count > 0, body, lambda a, b: b, a.array, b.array), bound)
+    if step.op == "scan":
+        pair = a.array, b.array
+        last, stacks = lax.scan(lambda old, _: (advance(_, old), old), pair, length=3)
+        return _Matrix(jnp.where(stacks[0][1] > stacks[1][2], stacks[0][2], last[0]), bound)
     rounds = 3 if step.op == "for" else count
     return _Matrix(lax.fori_loop(0, rounds, advance, (a.array, b.array))[0], bound)

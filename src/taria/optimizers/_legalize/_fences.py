@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from jax import lax
+from jax import Array, lax
 
 from taria.optimizers._legalize._contractions import CONTRACTIONS
 from taria.optimizers._legalize._long_loops import REDUCTIONS
-from taria.trace import Graph, Node, Value, rewrite
+from taria.trace import Graph, Node, Value, replaces, rewrite
+from taria.trace._evaluate import rebind
 from taria.trace._graph import INPUT
 from taria.trace._rewrite import apply
 
@@ -54,6 +55,17 @@ def fence_reductions_from_broadcasts(graph: Graph) -> Graph:
         return sizes[0] != sizes[1] and node.op not in _REDUCING and not _is_boundary(node)
 
     return _fence(graph, after=lambda node: node.op in _REDUCING, before=is_spread)
+
+
+@replaces(lax.complex_p, lax.convert_element_type_p, lax.transpose_p)
+def fence_complex_results(node: Node, *operands: Array) -> Array | None:
+    """On ROCm, IREE crashes on a complex tile in shared memory, after a dot or in a transpose."""
+    if node.types[0].dtype.kind != "c":
+        return None
+    if node.op is lax.transpose_p:
+        parts = lax.optimization_barrier([lax.real(*operands), lax.imag(*operands)])
+        return lax.complex(*lax.optimization_barrier([rebind(node, part) for part in parts]))
+    return rebind(node, *lax.optimization_barrier(operands))
 
 
 def _fence(

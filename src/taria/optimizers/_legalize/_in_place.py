@@ -1,5 +1,13 @@
-"""Ops that IREE does in place, when it should have made a copy first."""
+"""Ops that IREE does in place, when it should have made a copy first.
 
+IREE overwrites a value at what it takes for its last use. That is sound in straight-line code. But
+a loop reads its constants again in the next round, and the result of a loop or a branch can be one
+of its operands under another name. So in a function that has either, an op may overwrite only a
+*private* value: a copy that was made for it, or what an update of such a copy gave.
+"""
+
+import itertools
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -8,81 +16,123 @@ from jax import Array, lax
 
 from taria.lang import Kernel
 from taria.optimizers._legalize._indexing import SCATTERS
-from taria.trace import Graph, Node, Value, rewrite
+from taria.trace import Graph, Node, Value
 from taria.trace._graph import map_bodies
-from taria.trace._rewrite import apply
+from taria.trace._rewrite import apply, assemble
 
 _VIEWS = (lax.reshape_p, lax.squeeze_p, lax.broadcast_in_dim_p)
 _SLICES = (lax.slice_p, lax.dynamic_slice_p, lax.split_p)
+_LOOPS = (lax.scan_p, lax.while_p)
+_CONTROL = (*_LOOPS, lax.cond_p)
 
 
 def copy_before_updating(graph: Graph) -> Graph:
-    """IREE takes a use in a loop for a value's last, and so updates what the next round reads.
-
-    Anywhere, it also lets an update overlap the slice that it comes from, or a kernel's input.
-    """
-    return _protect(graph, carried=None)
+    """Also where an update would overlap the slice that it comes from, or a kernel's input."""
+    return _Copier(any(node.op in _CONTROL for node in graph.walk())).protect(graph)
 
 
-def _protect(graph: Graph, carried: Collection[Value] | None) -> Graph:
-    """`carried` is what this round of a loop owns, or None outside any loop."""
-    owned = set(carried or ())
+class _Copier:
+    def __init__(self, has_control_flow: bool) -> None:
+        self._has_control_flow = has_control_flow
+        self._numbers = itertools.count()
 
-    def rule(node: Node) -> Sequence[Value]:
-        inputs = list(node.inputs)
-        for n in _overwritten(node) if carried is not None else ():
-            inputs[n] = inputs[n] if inputs[n] in owned else _copy(inputs[n], node)
-        if node.op is lax.dynamic_update_slice_p and _is_slice(inputs[1]):
-            inputs[1] = _copy(inputs[1], node)
-        for n in _overwritten(node) if isinstance(node.op, Kernel) else ():
-            if any(_memory(inputs[n]) == _memory(other) for other in inputs[:n] + inputs[n + 1 :]):
-                inputs[n] = _copy(inputs[n], node)
+    def protect(
+        self, graph: Graph, owned: Collection[Value] = (), handed_on: Collection[int] = ()
+    ) -> Graph:
+        """The `owned` inputs are private, and the outputs that are `handed_on` must be."""
+        sole, private = _with_one_heir(graph), set(owned)
+        renamed = {value: value for value in graph.inputs}
 
+        def own(value: Value, user: Node) -> Value:
+            is_safe = not self._has_control_flow or (value in private and value in sole)
+            return renamed[value] if is_safe else self._copy(renamed[value], user)
+
+        for old in graph.nodes:
+            overwritten = _overwritten(old)
+            inputs = [
+                own(v, old) if n in overwritten else renamed[v] for n, v in enumerate(old.inputs)
+            ]
+            for n in _overlapping(old, inputs):
+                inputs[n] = self._copy(inputs[n], old)
+            node = replace(old, inputs=tuple(inputs), attributes=self._bodies(old, overwritten))
+            private.update(old.results[n] for n in overwritten.values())
+            renamed.update(zip(old.results, node.results, strict=True))
+        outputs = [
+            own(value, value.node) if n in handed_on else renamed[value]
+            for n, value in enumerate(graph.outputs)
+        ]
+        return assemble(graph.inputs, outputs)
+
+    def _bodies(self, node: Node, overwritten: dict[int, int]) -> dict[str, object]:
         def protect(body: Graph) -> Graph:
-            is_loop = node.op in (lax.scan_p, lax.while_p)
-            return _protect(
-                body, _carried(node, body) if is_loop else None if carried is None else ()
-            )
+            if node.op not in _LOOPS or body is not _round_of(node):
+                return self.protect(body)
+            carried = [body.inputs[_carries(node)[1][n]] for n in overwritten.values()]
+            return self.protect(body, carried, overwritten.values())
 
-        attributes = map_bodies(node.attributes, Graph, protect)
-        results = replace(node, inputs=tuple(inputs), attributes=attributes).results
-        owned.update(results if _overwritten(node) else ())
-        return results
+        return map_bodies(node.attributes, Graph, protect)
 
-    return rewrite(graph, rule, on_bodies=lambda body: body)
+    def _copy(self, value: Value, user: Node) -> Value:
+        def copy(x: Array) -> Array:
+            # The barrier hides that this changes nothing, and keeps it inside any loop. The number
+            # keeps it from being merged with another copy.
+            is_so = lax.optimization_barrier(np.int32(next(self._numbers))) >= 0
+            return lax.select(is_so, x, lax.full_like(x, 0))
+
+        is_scalar = not value.type.shape or not isinstance(value.type.dtype, np.dtype)
+        return value if is_scalar else apply(copy, [value], user.source)[0]
 
 
-def _overwritten(node: Node) -> Sequence[int]:
-    """The positions of the inputs whose memory the results may take."""
-    if node.op is lax.scan_p:
-        first = node.attributes["num_consts"]
-        return range(first, first + node.attributes["num_carry"])
-    if node.op in (lax.while_p, lax.sort_p):
-        return range(len(node.inputs) - len(node.types), len(node.inputs))
+def _overwritten(node: Node) -> dict[int, int]:
+    """By the position of each input that the node may overwrite, that of the result that it is."""
+    count = len(node.inputs)
+    if node.op in _LOOPS:
+        body, (outer, inner) = _round_of(node), _carries(node)
+        updated = {each.inputs[n] for each in body.nodes for n in _overwritten(each)}
+        updated &= _with_one_heir(body)
+        return {outer[n]: n for n in range(len(outer)) if body.inputs[inner[n]] in updated}
+    if node.op is lax.sort_p:
+        return {n: n for n in range(count)}
     if isinstance(node.op, Kernel):
-        return range(len(node.inputs) - node.op._kernel.updated, len(node.inputs))
-    return [0] if node.op in (lax.dynamic_update_slice_p, *SCATTERS) else []
+        return {count - node.op._kernel.updated + n: n for n in range(node.op._kernel.updated)}
+    return {0: 0} if node.op in (lax.dynamic_update_slice_p, *SCATTERS) else {}
 
 
-def _carried(loop: Node, body: Graph) -> tuple[Value, ...]:
+def _round_of(loop: Node) -> Graph:
+    return loop.attributes["jaxpr" if loop.op is lax.scan_p else "body_jaxpr"]
+
+
+def _carries(loop: Node) -> tuple[range, range]:
+    """The positions of what a loop carries: among its inputs, and among its body's."""
     if loop.op is lax.scan_p:
-        return tuple(body.inputs[n] for n in _overwritten(loop))
-    return body.inputs[-len(loop.types) :] if body is loop.attributes["body_jaxpr"] else ()
+        first = loop.attributes["num_consts"]
+        return (range(first, first + loop.attributes["num_carry"]),) * 2
+    outer, inner = len(loop.inputs), len(_round_of(loop).inputs)
+    return range(outer - len(loop.types), outer), range(inner - len(loop.types), inner)
 
 
-def _is_slice(value: Value) -> bool:
-    return any(node.op in _SLICES for node in value.node.upstream(lambda node: node.op in _VIEWS))
+def _with_one_heir(graph: Graph) -> set[Value]:
+    """The values whose memory only one use can take over. A smaller result is never the same."""
+    heirs: defaultdict[Value, int] = defaultdict(int)
+    for value in graph.outputs:
+        heirs[value] += 1
+    for node in graph.nodes:
+        for value in node.inputs:
+            is_static = all(type.is_static for type in (value.type, *node.types))
+            is_read = is_static and all(type.nbytes < value.type.nbytes for type in node.types)
+            heirs[value] += node.op in _CONTROL or not is_read
+    return {value for value, count in heirs.items() if count == 1}
+
+
+def _overlapping(node: Node, inputs: Sequence[Value]) -> list[int]:
+    """The inputs that the node might overwrite while it still reads them."""
+    if node.op is lax.dynamic_update_slice_p:
+        sources = inputs[1].node.upstream(lambda each: each.op in _VIEWS)
+        return [1] if any(each.op in _SLICES for each in sources) else []
+    memories = list(map(_memory, inputs)) if isinstance(node.op, Kernel) else []
+    return [n for n in (_overwritten(node) if memories else ()) if memories.count(memories[n]) > 1]
 
 
 def _memory(value: Value) -> Value:
     """The value of which this may be a part."""
     return _memory(value.node.inputs[0]) if value.node.op in (*_VIEWS, *_SLICES) else value
-
-
-def _copy(value: Value, user: Node) -> Value:
-    def copy(x: Array) -> Array:
-        # The barrier hides that this changes nothing, and keeps it inside the loop.
-        return lax.select(lax.optimization_barrier(np.True_), x, lax.full_like(x, 0))
-
-    is_scalar = not value.type.shape or not isinstance(value.type.dtype, np.dtype)
-    return value if is_scalar else apply(copy, [value], user.source)[0]

@@ -5,7 +5,9 @@ import numpy as np
 from jax import Array, lax
 
 from taria.dsl import f32, i32, u32
+from taria.optimizers._legalize._long_loops import REDUCTIONS
 from taria.trace import Node, replaces
+from taria.trace._evaluate import rebind
 
 
 @replaces(lax.convert_element_type_p)
@@ -35,3 +37,11 @@ def count_zeros_in_32_bits(node: Node, x: Array) -> Array | None:
     if bits >= 32:
         return None
     return (lax.clz(x.view(f"uint{bits}").astype(u32)) - (32 - bits)).astype(x.dtype)
+
+
+@replaces(*REDUCTIONS)
+def reduce_bytes_in_32_bits(node: Node, x: Array) -> Array | None:
+    """AMD's code generator crashes on a reduction of 8-bit values across a subgroup."""
+    if x.dtype.kind not in "iu" or x.dtype.itemsize > 1:
+        return None
+    return lax.optimization_barrier(rebind(node, x.astype(i32))).astype(x.dtype)
