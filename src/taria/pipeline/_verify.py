@@ -35,6 +35,14 @@ Arrays = Sequence[NDArray[Any]]
 # Relative to a result's typical size, by the bits in the narrowest float.
 _TOLERANCE = {16: 2e-2, 32: 1e-4, 64: 1e-10}
 _NUDGES = 2
+# Rounding moves few values, or all of them a little. An error beyond both of these is large.
+_FEW_VALUES, _SMALL_ERROR = 0.01, 0.05
+_STREAM_LENGTH_SLACK = 16  # bytes
+_LARGE_HINT = (
+    "that is too large for rounding, so this is a fault in Taria or IREE: "
+    "try --no-optimize or another target, and report it"
+)
+_SMALL_HINT = "that is small, and may be float rounding that the model amplifies"
 _CODER_HINT = (
     "one float that rounds the other way changes a whole stream: verify the symbols instead"
 )
@@ -43,18 +51,41 @@ _CODER_HINT = (
 def verify(module: Module, entry: Entry, graph: Graph, inputs: Arrays | None = None) -> None:
     """Raise unless the module agrees with JAX on `graph`, for these inputs or else random ones."""
     function = module[entry.signature.name]
-    traced = from_tape(entry.tape)
+    nodes = list(from_tape(entry.tape).walk())
+    has_coder = any(node.op is rans_encode for node in nodes)
+    has_floats = any(_is_float(value.type) for node in nodes for value in node.inputs)
     expected_for = expected_results(graph)
     for arrays in random_inputs(function.signature.inputs) if inputs is None else [inputs]:
+        faults = []
         results = zip(function._call_flat(arrays), expected_for(arrays), strict=True)
         for position, (actual, expected) in enumerate(results):
             if problem := difference(actual, expected):
-                raise VerificationError(
-                    f"{entry.signature.name} on {module.target} differs from JAX "
-                    f"in result {position}: {problem}",
-                    where=entry.source,
-                    hint=_CODER_HINT if any(n.op is rans_encode for n in traced.walk()) else None,
-                )
+                is_small = has_floats and _is_small(actual, expected.values, has_coder=has_coder)
+                faults.append((is_small, position, problem))
+        if faults:
+            is_small, position, problem = min(faults)
+            raise VerificationError(
+                f"{entry.signature.name} on {module.target} differs from JAX "
+                f"in result {position}: {problem}",
+                where=entry.source,
+                hint=_LARGE_HINT if not is_small else _CODER_HINT if has_coder else _SMALL_HINT,
+            )
+
+
+def _is_small(actual: NDArray[Any], wanted: NDArray[Any], *, has_coder: bool) -> bool:
+    """Whether a few floats that rounded the other way could explain the difference."""
+    if TensorType.of(actual) != TensorType.of(wanted):
+        return False
+    if has_coder and wanted.dtype == np.uint8 and wanted.ndim == 1:
+        # Any change alters all of a stream's later bytes, but hardly its length.
+        own, other = (len(np.trim_zeros(each, "b")) for each in (actual, wanted))
+        return abs(own - other) <= _FEW_VALUES * other + _STREAM_LENGTH_SLACK
+    actual, wanted = actual.ravel(), wanted.ravel()
+    sizes, errors = distance(wanted, np.zeros(())), distance(actual, wanted)
+    errors[(actual == wanted) | ((actual != actual) & (wanted != wanted))] = 0
+    if not _is_float(wanted) and np.count_nonzero(errors) <= _FEW_VALUES * errors.size:
+        return True  # A code that tips over can change by any amount.
+    return bool(np.linalg.norm(errors) <= _SMALL_ERROR * np.linalg.norm(sizes[np.isfinite(sizes)]))
 
 
 def expected_results(graph: Graph) -> Callable[[Arrays], list[Expected]]:

@@ -18,7 +18,9 @@ class Context:
     _Handle = ctypes.c_void_p  # Destructors enter it at exit, when this module's names are gone.
 
     def __init__(self) -> None:
-        self._driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        self._driver = ctypes.CDLL(
+            "nvcuda.dll" if os.name == "nt" else "libcuda.so"
+        )  # As IREE does.
         self._driver.cuCtxGetCurrent.argtypes = [ctypes.POINTER(self._Handle)]
         self._threads = threading.local()
         self._handle = self._Handle()

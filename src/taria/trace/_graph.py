@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -47,11 +48,11 @@ class Node:
     def __post_init__(self) -> None:
         object.__setattr__(self, "attributes", MappingProxyType(dict(self.attributes)))
 
-    @property
+    @cached_property
     def results(self) -> tuple[Value, ...]:
         return tuple(Value(self, position) for position in range(len(self.types)))
 
-    @property
+    @cached_property
     def bodies(self) -> list["Graph"]:
         return [
             item

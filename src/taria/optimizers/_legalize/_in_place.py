@@ -1,13 +1,14 @@
 """Ops that IREE does in place, when it should have made a copy first.
 
-IREE overwrites a value at what it takes for its last use. That is sound in straight-line code. But
-a loop reads its constants again in the next round, and the result of a loop or a branch can be one
-of its operands under another name. So in a function that has either, an op may overwrite only a
-*private* value: a copy that was made for it, or what an update of such a copy gave.
+IREE overwrites a value at what it takes for its last use, even the caller's own array. In
+straight-line code, that is the only case to guard. But a loop reads its constants again in the next
+round, and the result of a loop or a branch can be one of its operands under another name. So in a
+function that has either, an op may overwrite only a *private* value: a copy that was made for it,
+or what an update of such a copy gave.
 """
 
 import itertools
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from jax import Array, lax
 
 from taria.lang import Kernel
 from taria.optimizers._legalize._indexing import SCATTERS
-from taria.trace import Graph, Node, Value
+from taria.trace import Graph, Node, Op, Value
 from taria.trace._graph import map_bodies
 from taria.trace._rewrite import apply, assemble
 
@@ -28,6 +29,8 @@ _CONTROL = (*_LOOPS, lax.cond_p)
 
 def copy_before_updating(graph: Graph) -> Graph:
     """Also where an update would overlap the slice that it comes from, or a kernel's input."""
+    if not any(map(_overwritten, graph.walk())):
+        return graph
     return _Copier(any(node.op in _CONTROL for node in graph.walk())).protect(graph)
 
 
@@ -40,11 +43,12 @@ class _Copier:
         self, graph: Graph, owned: Collection[Value] = (), handed_on: Collection[int] = ()
     ) -> Graph:
         """The `owned` inputs are private, and the outputs that are `handed_on` must be."""
-        sole, private = _with_one_heir(graph), set(owned)
+        sole, private, borrowed = _with_one_heir(graph), set(owned), _maybe_inputs(graph)
         renamed = {value: value for value in graph.inputs}
 
         def own(value: Value, user: Node) -> Value:
-            is_safe = not self._has_control_flow or (value in private and value in sole)
+            is_private = value in private and value in sole
+            is_safe = is_private if self._has_control_flow else value not in borrowed
             return renamed[value] if is_safe else self._copy(renamed[value], user)
 
         for old in graph.nodes:
@@ -111,17 +115,36 @@ def _carries(loop: Node) -> tuple[range, range]:
     return range(outer - len(loop.types), outer), range(inner - len(loop.types), inner)
 
 
+def _may_hold(whole: Value, part: Value) -> bool:
+    """IREE may find that an op changes nothing, as a product by 1. Only sizes rule that out."""
+    is_static = whole.type.is_static and part.type.is_static
+    return not is_static or whole.type.nbytes >= part.type.nbytes
+
+
 def _with_one_heir(graph: Graph) -> set[Value]:
-    """The values whose memory only one use can take over. A smaller result is never the same."""
-    heirs: defaultdict[Value, int] = defaultdict(int)
-    for value in graph.outputs:
-        heirs[value] += 1
+    """The values whose memory only one use can take over."""
+    heirs = Counter(graph.outputs)
     for node in graph.nodes:
-        for value in node.inputs:
-            is_static = all(type.is_static for type in (value.type, *node.types))
-            is_read = is_static and all(type.nbytes < value.type.nbytes for type in node.types)
-            heirs[value] += node.op in _CONTROL or not is_read
+        heirs.update(
+            value
+            for value in node.inputs
+            if node.op in _CONTROL or any(_may_hold(result, value) for result in node.results)
+        )
     return {value for value, count in heirs.items() if count == 1}
+
+
+def _maybe_inputs(graph: Graph) -> set[Value]:
+    """The values that may be an input or a part of one, once IREE has simplified the graph."""
+    found = set(graph.inputs)
+    for node in graph.nodes:
+        if not isinstance(node.op, Op) or node.bodies:  # Otherwise a kernel makes its results.
+            read = [v for n, v in enumerate(node.inputs) if n not in _overwritten(node)]
+            found.update(
+                result
+                for result in node.results
+                if any(value in found and _may_hold(value, result) for value in read)
+            )
+    return found
 
 
 def _overlapping(node: Node, inputs: Sequence[Value]) -> list[int]:
