@@ -15,19 +15,19 @@ from pathlib import Path
 from pprint import pformat
 
 from taria.conformance._bundle import build_bundle
-from taria.conformance._programs import Program, generate, shrink
+from taria.conformance._programs import RUN, Program, generate, shrink
 from taria.runtime._check import Result, check_bundle
 from taria.targets import Target
 from taria.targets._catalog import in_process_target
 
-ROUND = 64  # Programs between two reports of progress.
+ROUND = 4 * RUN  # Programs between two reports of progress.
 
 
 def check(programs: Mapping[str, Program], targets: Sequence[Target]) -> list[Result]:
     cases = [program.case(name) for name, program in programs.items()]
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "programs.zip")
-        path.write_bytes(build_bundle(cases, targets, lambda count: None))
+        path.write_bytes(build_bundle(cases, targets, lambda count: None, RUN))
         return list(check_bundle(str(path)))
 
 

@@ -55,14 +55,17 @@ class _Compiled:
 
 
 def build_bundle(
-    cases: Sequence[Case | CodecCase], targets: Sequence[Target], advance: Callable[[int], None]
+    cases: Sequence[Case | CodecCase],
+    targets: Sequence[Target],
+    advance: Callable[[int], None],
+    batch_size: int = _BATCH,
 ) -> bytes:
     """A ZIP file that Python can run. `advance` is told of each batch of cases that is done."""
     index: list[dict[str, Any]] = []
     buffer = io.BytesIO()
     plain = [case for case in cases if isinstance(case, Case)]
     batches: list[Sequence[Case | CodecCase]] = [
-        *(plain[start : start + _BATCH] for start in range(0, len(plain), _BATCH)),
+        *(plain[start : start + batch_size] for start in range(0, len(plain), batch_size)),
         *([case] for case in cases if isinstance(case, CodecCase)),
     ]
     with (

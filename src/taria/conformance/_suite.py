@@ -4,11 +4,12 @@ from taria.conformance._benchmarks import benchmark_cases
 from taria.conformance._case import Case
 from taria.conformance._codecs import CodecCase, codec_cases
 from taria.conformance._elementwise import elementwise_cases
-from taria.conformance._programs import generate
+from taria.conformance._programs import RUN, generate
 from taria.conformance._random_graphs import random_cases
 from taria.conformance._structured import structured_cases
 
-_RANDOM_GRAPHS, _PROGRAMS = 90, 96
+_RANDOM_GRAPHS = 90
+_PROGRAM_SEEDS = range(0, 30 * RUN, RUN // 3)  # Three of each dtype and shape.
 # A prime, so that the slice does not fall in step with the lists of dtypes.
 _QUICK_STRIDE = 53
 
@@ -22,5 +23,5 @@ def quick_cases() -> list[Case]:
 
 
 def _checks() -> list[Case]:
-    programs = (generate(seed).case(f"program_{seed}") for seed in range(_PROGRAMS))
+    programs = (generate(seed).case(f"program_{seed}") for seed in _PROGRAM_SEEDS)
     return [*elementwise_cases(), *structured_cases(), *random_cases(_RANDOM_GRAPHS), *programs]

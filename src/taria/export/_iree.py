@@ -20,7 +20,7 @@ from taria.export._joins import has_branches, pad_joins
 from taria.export._launch import forbid_spills, list_dispatches, set_block_size
 from taria.export._link import link
 from taria.export._metal import mend_metal
-from taria.export._mlir import to_text
+from taria.export._mlir import to_text, walk
 from taria.export._parameters import outline_weights
 from taria.export._scratch import (
     allocate_outside_queue,
@@ -41,6 +41,8 @@ _COMMON_FLAGS = (
     "--iree-execution-model=async-external",
     "--mlir-print-op-on-diagnostic=false",
 )
+# IREE moves a loop over constants to the module's start, and may then fail to schedule it.
+_LEAVE_LOOPS_IN_PLACE = "--iree-opt-const-expr-hoisting=false"
 Dispatches = dict[str, list[Dispatch]]
 
 
@@ -144,7 +146,10 @@ class Compilation:
         self, unit: Unit, module: ir.Module, flags: list[str]
     ) -> tuple[bytes, Dispatches]:
         """Locations would tie the output to the source's path, so only a failure gets them."""
-        for extra in dict.fromkeys([(), self._target.fallback_flags]):
+        fallback = self._target.fallback_flags
+        if any(each.name == "stablehlo.while" for each in walk(module)):
+            fallback += (_LEAVE_LOOPS_IN_PLACE,)
+        for extra in dict.fromkeys([(), fallback]):
             try:
                 return self._run_stages(unit, module, [*flags, *extra], locations=False)
             except _RejectedError as rejected:

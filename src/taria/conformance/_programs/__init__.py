@@ -5,8 +5,8 @@ arrays in place, loops, and calls Taria's kernels beside IREE's. All its values 
 numbers, so every device must give JAX's answer exactly, in any type and in any order of summing.
 """
 
-from taria.conformance._programs._generate import generate
+from taria.conformance._programs._generate import RUN, generate
 from taria.conformance._programs._program import Program, Step
 from taria.conformance._programs._shrink import shrink
 
-__all__ = ["Program", "Step", "generate", "shrink"]
+__all__ = ["RUN", "Program", "Step", "generate", "shrink"]

@@ -5,24 +5,25 @@ import random
 from taria.conformance._programs._ops import OPERATIONS
 from taria.conformance._programs._program import CONTROLS, INPUTS, Program, Step
 
-_DTYPES = ("f32", "f32", "i32", "bf16", "f16", "i16")
+_DTYPES = ("f32", "bf16", "i32", "f16", "i16")
 # Odd sizes, sizes that fill vectors, and one that matrix units take.
-_SHAPES = ((5, 7), (8, 8), (3, 20), (17, 4), (16, 16), (32, 32))
+_SHAPES = ((5, 7), (16, 16), (3, 20), (8, 8), (17, 4), (32, 32))
 _VARIANTS = 6
 _TWINS, _CONTROLS = 0.3, 0.12  # Their shares of the steps.
 # Neighbouring seeds share a type, so that a module of them compiles equal dispatches once.
-_RUN = 16
+RUN = 48
 
 
 def generate(seed: int) -> Program:
-    kind, rng = random.Random(f"type {seed // _RUN}"), random.Random(seed)
+    kind, rng = seed // RUN, random.Random(seed)
+    dtype, shape = _DTYPES[kind % len(_DTYPES)], _SHAPES[kind % len(_SHAPES)]
     steps = _steps(rng, rng.randint(3, 7), INPUTS, depth=0)
     values = range(INPUTS + len(steps))
     # Whatever no step reads is a result. So are some that are read, and perhaps overwritten.
     read = {n for step in steps for n in (step.a, step.b)}
     results = [n for n in values if (n >= INPUTS and n not in read) or rng.random() < 0.25]
     results += rng.choices(values, k=max(0, 2 - len(results)))
-    return Program(kind.choice(_DTYPES), kind.choice(_SHAPES), steps, tuple(results))
+    return Program(dtype, shape, steps, tuple(results))
 
 
 def _steps(rng: random.Random, count: int, known: int, depth: int) -> tuple[Step, ...]:

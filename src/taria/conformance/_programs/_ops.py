@@ -110,7 +110,7 @@ def _tables() -> entropy.Tables:
 
 
 def _code(a: Array, b: Array, n: int) -> Array:
-    indexes = positions(b, 2)
+    indexes = _table(n, *a.shape, dtype=i32) % 2
     stream = entropy.encode(a.astype(i32), indexes, _tables())
     return entropy.decode(stream.data, indexes, _tables()).symbols.astype(a.dtype)
 

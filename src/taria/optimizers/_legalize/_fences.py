@@ -39,12 +39,24 @@ def fence_casts_into_reductions(graph: Graph) -> Graph:
 
 
 def fence_strides_from_lookups(graph: Graph) -> Graph:
-    """IREE's LLVM backends cannot gather from a strided view, and a reversal is a gather."""
-    return _fence(
-        graph,
-        after=lambda node: node.op is lax.slice_p and max(node.attributes["strides"] or [1]) > 1,
-        before=lambda node, _: node.op in (lax.rev_p, lax.gather_p),
-    )
+    """IREE's LLVM backends cannot gather from a view with gaps, and a reversal is a gather.
+
+    They reject one that has a step, and misread one whose rows are cut short.
+    """
+
+    def leaves_gaps(node: Node) -> bool:
+        if node.op not in (lax.slice_p, lax.dynamic_slice_p, lax.split_p, lax.pad_p):
+            return False
+        cuts = node.types[0].shape[1:] != node.inputs[0].type.shape[1:]
+        if node.op is lax.pad_p:
+            sides = (side for edges in node.attributes["padding_config"] for side in edges)
+            return cuts and any(isinstance(side, int) and side < 0 for side in sides)
+        return cuts or max(node.attributes.get("strides") or [1]) > 1
+
+    def is_table(node: Node, operand: Value) -> bool:
+        return node.op in (lax.rev_p, lax.gather_p) and operand == node.inputs[0]
+
+    return _fence(graph, after=leaves_gaps, before=is_table)
 
 
 def fence_reductions_from_broadcasts(graph: Graph) -> Graph:
