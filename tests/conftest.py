@@ -1,11 +1,17 @@
+import ctypes
 import os
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
-from support import FIELDS, require, require_vulkan
+from support import FIELDS, STAND_IN, extended, require, require_device
 
+from taria._host import gpus
 from taria.cli import main
 from taria.codecs import _field, _grid
 
@@ -16,28 +22,53 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# The nine that the docs' figures are for.
+MEASURED_FIELDS = (
+    *("astro_13co_cube", "astro_spitzer", "erai_u_packed", "cfd_vorticity", "climate_tsurf"),
+    *("mri_inia19_t1", "ocean_foam_v", "sperr_999", "terrain_hsurf"),
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A slow parameter of an extended test is only slow."""
+    for item in items:
+        if item.get_closest_marker("slow"):
+            item.own_markers = [mark for mark in item.own_markers if mark.name != "extended"]
+
+
+def pytest_configure():
+    """Where there is no NVIDIA GPU, the stand-in is the driver, here and in child processes."""
+    if gpus("cuda") or sys.platform != "linux" or not shutil.which("gcc"):
+        return
+    command = [sys.executable, STAND_IN / "run", "printenv", "LD_LIBRARY_PATH"]
+    path = subprocess.check_output(command, text=True).strip()
+    os.environ |= {"LD_LIBRARY_PATH": path, "CUDA_ON_CPU_DEVICES": "2"}
+    ctypes.CDLL(Path(path.partition(":")[0], "libcuda.so"))  # This process has read its path.
+    gpus.cache_clear()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Workers share it, so that one of them compiles the field codec for all."""
+    """Workers share it, so that one compiles a module for all. In CI, so do the tiers."""
     own = tmp_path_factory.getbasetemp()
     directory = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(os.environ, "TARIA_CACHE_DIR", str(directory))
+        patch.setenv("TARIA_CACHE_DIR", os.environ.get("TARIA_TEST_CACHE", str(directory)))
         yield
 
 
-@pytest.fixture(params=["cpu", "vulkan"])
+@pytest.fixture(params=["cpu", extended("vulkan"), extended("cuda")])
 def runnable(request):
     """Each target that the tests execute."""
-    if request.param == "vulkan":
-        require_vulkan()
+    require_device(request.param)
     return request.param
 
 
 @pytest.fixture
 def fields():
     require("data", FIELDS.is_dir(), f"there is no {FIELDS}")
-    return {path.stem: np.load(path) for path in sorted(FIELDS.rglob("*.npy"))}
+    return {name: np.load(next(FIELDS.rglob(f"{name}.npy"))) for name in MEASURED_FIELDS}
 
 
 @pytest.fixture

@@ -131,7 +131,9 @@ SAMPLES = {
         checks="optimization_barrier; reduce_window_sum",
     ),
     "fence_strides_from_lookups": sample(
-        lambda x: x[1::2, ::-3], floats(5, 7), checks="slice; optimization_barrier; rev"
+        lambda x: (x[1::2, ::-3], jnp.flip(x[:, 2:], 0)),
+        floats(5, 7),
+        checks="slice; optimization_barrier; rev; slice; optimization_barrier; rev",
     ),
     "fence_reductions_from_broadcasts": sample(
         lambda x: x - x.max(0), floats(5, 19), checks="reduce_max; optimization_barrier; sub"

@@ -1,4 +1,5 @@
 import inspect
+import json
 import os
 import shutil
 import subprocess
@@ -12,19 +13,20 @@ import pytest
 from jax.extend.backend import get_backend
 from jaxlib import xla_client
 
-from taria._host import device_names
+from taria._host import device_names, gpus
 from taria.dsl._entry import trace_entry
 from taria.optimizers import default_registry
 from taria.pipeline._build import Build
-from taria.targets import get_target
+from taria.targets._catalog import in_process_target
 
 ROOT = Path(__file__).parents[1]
 FIELDS = ROOT.parent / "shared" / "data" / "fields"
 SEMANTIC_CHUNK = ROOT / "models" / "semantic_chunk.taria"
+STAND_IN = ROOT / "tools" / "cuda-on-cpu"
 TARGETS = ["cpu", "cuda", "rocm", "vulkan", "metal"]
 # Of each shipped model, on cpu and on cuda, by the names of its functions. A codec is for 65×64.
 LAUNCHES = {
-    "semantic_chunk": [(1, 2), (1, 2)],
+    "semantic_chunk": [(1, 2), (1, 1)],
     "conv_autoencoder": [(4, 4), (4, 5)],
     "hyperprior": [(22, 13), (24, 14)],
     "field": [(242, 3, 2, 162, 2, 2)] * 2,
@@ -49,8 +51,35 @@ def require_vulkan():
     require("vulkan", device_names("vulkan"), "no Vulkan driver is installed")
 
 
+def require_device(target):
+    if target == "vulkan":
+        require_vulkan()
+    elif target == "cuda":
+        require("cuda", gpus("cuda"), "there is no NVIDIA GPU, and no gcc to build its stand-in")
+
+
+def on_stand_in(*arguments, **settings):
+    """Run Python on the stand-in, even where there is a GPU. Settings lack their prefix."""
+    require("cuda", sys.platform == "linux" and shutil.which("gcc"), "the stand-in needs gcc")
+    changes = {f"CUDA_ON_CPU_{name.upper()}": str(value) for name, value in settings.items()}
+    command = [sys.executable, STAND_IN / "run", sys.executable, *arguments]
+    return subprocess.run(command, env=os.environ | changes, text=True, capture_output=True)
+
+
+def counted(script, path):
+    """What the stand-in's driver is asked to do while a script runs. It also goes to `path`."""
+    process = on_stand_in("-c", script, counts=path)
+    assert process.returncode == 0, process.stderr
+    return list(map(json.loads, Path(path).read_text().splitlines()))
+
+
 def require_tool(name):
     require(name, shutil.which(name), f"{name} is not on the PATH")
+
+
+def extended(*values):
+    """Parameters that only `pytest -m extended` tries."""
+    return pytest.param(*values, marks=pytest.mark.extended)
 
 
 def slow(value):
@@ -79,8 +108,7 @@ def op_names(graph):
 def build(cases, target, *, arch=None, optimize=True, registry=default_registry):
     """One build of several `name: (function, *examples)`, which is quicker than one each."""
     entries = [trace_entry(case[0], case[1:], name) for name, case in cases.items()]
-    arch = arch or ("host" if target == "cpu" else None)
-    return Build(entries, get_target(target, arch), optimize, registry)
+    return Build(entries, in_process_target(target, arch), optimize, registry)
 
 
 def assert_matches_jax(module, cases, tolerance=1e-4):

@@ -127,6 +127,7 @@ def test_verify_catches_a_wrong_module(cli, exported, monkeypatch):
         return rewrite(graph, lambda n: expand(n, jnp.add) if n.op.name == "mul" else None)
 
     assert_fails_cleanly(cli, ["export", "m.taria", "--verify"], "double on cpu differs from JAX")
+    assert "too large for rounding" in cli("export", "m.taria", "--verify").err
 
 
 BAD_MODELS = {

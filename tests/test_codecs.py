@@ -46,6 +46,7 @@ FAMILIES = {
         ),
     ],
 )
+@pytest.mark.extended
 def test_a_module_gives_what_the_training_pass_estimates(family, sizes, target):
     if target == "vulkan":
         require_vulkan()

@@ -57,6 +57,7 @@ def test_it_finds_jaxs_codes(runnable):
 
 
 @pytest.mark.parametrize("arch", ["host", "x86-64"])
+@pytest.mark.extended
 def test_screening_a_constant_codebook_changes_no_code(arch, monkeypatch):
     require("x86", host_archs()[0] == "x86-64", "only x86 screens")
     monkeypatch.setattr(
@@ -110,6 +111,7 @@ def test_any_number_of_vectors(runnable):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.extended
 def test_it_is_one_dispatch_and_stores_no_distances(target, tmp_path):
     report, registry = tmp_path / "statistics.json", default_registry.copy()
     flags = [

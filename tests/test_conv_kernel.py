@@ -57,6 +57,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("arch", [slow("host"), "x86-64-v3"])
+@pytest.mark.extended
 def test_shapes_of_every_kind(arch):
     require("x86", arch in ["host", *host_archs()], f"this processor cannot run {arch}")
     built = build(CASES, "cpu", arch=arch)
@@ -140,6 +141,7 @@ def test_any_batch_size():
         np.testing.assert_allclose(module(x), model(x), atol=1e-4)
 
 
+@pytest.mark.extended
 def test_the_kernel_is_vectorised_for_x86_and_arm():
     case = {"f": CASES["strided"]}
     for arch, instruction in [("x86-64-v3", "ymm"), ("x86-64-v4", "zmm"), ("aarch64", ".4s")]:

@@ -31,6 +31,7 @@ def command_lines(page):
 
 # That of the page on deploying runs in test_hyperprior.py, where its module is.
 @pytest.mark.parametrize("page", [p for p in PAGES if code(p, "python") and "deploying" not in p])
+@pytest.mark.extended
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text(code(page, "python"), "utf-8")
     subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)

@@ -62,6 +62,7 @@ def trained():
     return prior, samples
 
 
+@pytest.mark.extended
 def test_a_factorized_prior_learns_and_its_tables_follow(trained):
     prior, samples = trained
     counts = [np.unique(channel, return_counts=True)[1] for channel in samples.T]

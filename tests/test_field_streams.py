@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from codec_support import photo
 from PIL import Image
-from support import ROOT, TARGETS, assert_launches, require_vulkan, slow
+from support import ROOT, TARGETS, assert_launches, require_device, require_vulkan, slow
 from trz_support import assert_same, assert_within, smooth
 
 import taria
@@ -74,13 +74,16 @@ def test_a_golden_file_decodes_to_the_same_bits(name, runnable):
 
 
 @pytest.mark.parametrize("name", OPTIONS)
-def test_vulkan_writes_the_same_bytes(name):
-    require_vulkan()
+@pytest.mark.parametrize("target", ["vulkan", "cuda"])
+@pytest.mark.extended
+def test_a_gpu_writes_the_same_bytes(name, target):
+    require_device(target)
     blob = taria.compress(arrays(), **OPTIONS[name])
-    assert taria.compress(arrays(), target="vulkan", **OPTIONS[name]) == blob
+    assert taria.compress(arrays(), target=target, **OPTIONS[name]) == blob
 
 
 @pytest.mark.parametrize("shape", [(24, 64, 128), slow((128, 96, 100)), slow((1 << 20,))])
+@pytest.mark.extended
 def test_a_long_mask_on_vulkan(shape):
     """The software driver cuts a thread's loops short, and says nothing."""
     require_vulkan()

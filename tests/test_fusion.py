@@ -11,8 +11,10 @@ from support import (
     SEMANTIC_CHUNK,
     assert_matches_jax,
     build,
+    extended,
     floats,
     ints,
+    require_device,
     require_tool,
     require_vulkan,
 )
@@ -63,6 +65,8 @@ CHAINS = {
     "patches": (patches, floats(15, 28)),
     "conv_and_gdn": (conv_and_gdn, floats(2, 5, 13, 4), floats(2, 5, 13, 21)),
     "upsample": (upsample, floats(2, 3, 5, 4)),
+    "deep_and_narrow": (lambda x: jnp.tanh(x @ floats(700, 5) / 26) @ V.T, floats(11, 700)),
+    "many_codewords": (lambda x: taria.nearest_codeword(x @ V, floats(700, 5)), floats(9, 37)),
     "weights_as_arguments": (lambda x, w, v: jnp.exp(x @ w.T / 9) @ v, floats(9, 21), W.T, V),
 }
 
@@ -71,6 +75,33 @@ def test_each_chain_is_one_launch_with_jaxs_answer(runnable):
     module = build(CHAINS, runnable).module()
     assert {name: len(module[name].dispatches) for name in CHAINS} == dict.fromkeys(CHAINS, 1)
     assert_matches_jax(module, CHAINS)
+
+
+@pytest.mark.parametrize("target", ["cuda", extended("vulkan")])
+def test_a_lookup_starts_a_gpus_chain(target):
+    require_device(target)
+
+    def embed(codes):
+        return jnp.tanh(jnp.take(W, codes, axis=0, mode="clip") @ V) @ V.T
+
+    cases = {"embed": (embed, ints(-3, 30, 5, 7))}
+    module = build(cases, target).module()
+    assert len(module["embed"].dispatches) == 1
+    assert_matches_jax(module, cases)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("target", ["cuda", "vulkan"])
+@pytest.mark.parametrize("threads", [3, 96, 1024])
+def test_split_contractions_take_any_block_size(target, threads):
+    require_device(target)
+    cases = {
+        name: (gpu.kernel(block_size=threads)(lambda x, f=CHAINS[name][0]: f(x)), CHAINS[name][1])
+        for name in ("deep_and_narrow", "many_codewords")
+    }
+    built = build(cases, target)
+    assert all("algorithm=split" in str(graph) for graph in built.graphs.values())
+    assert_matches_jax(built.module(), cases)
 
 
 def shared_result(x):
@@ -158,6 +189,7 @@ def test_one_module_takes_every_batch_size(runnable):
         np.testing.assert_array_equal(module(floats(batch, 3, 5, 4)), model(floats(batch, 3, 5, 4)))
 
 
+@pytest.mark.extended
 def test_a_gpu_chain_fits_any_block_size_and_budget():
     require_vulkan()
     x, budgets = floats(50, 21), {"roomy": (1000, 32768), "tight": (3, 5000), "none": (64, 600)}
@@ -171,9 +203,11 @@ def test_a_gpu_chain_fits_any_block_size_and_budget():
 
 
 @pytest.mark.parametrize("target", ["cuda", "rocm", "vulkan", "metal"])
-def test_compress_chunk_is_one_launch_within_its_settings(target):
-    (launch,) = taria.compile(SEMANTIC_CHUNK, target=target)["compress_chunk"].dispatches
-    assert launch.block_size == 256 and 0 < launch.shared_mem <= 32 * 1024
+@pytest.mark.extended
+def test_each_function_of_the_main_job_is_one_launch_within_its_settings(target):
+    module = taria.compile(SEMANTIC_CHUNK, target=target, arch=get_target(target).arch)
+    for (launch,) in (module[name].dispatches for name in module):
+        assert launch.block_size == 256 and 0 < launch.shared_mem <= 32 * 1024
 
 
 def test_iree_keeps_the_gpu_work_that_a_kernel_would_not_lessen():
@@ -186,6 +220,7 @@ def test_iree_keeps_the_gpu_work_that_a_kernel_would_not_lessen():
     assert "taria." not in str(build(cases, "cuda").graphs)
 
 
+@pytest.mark.extended
 def test_no_cuda_kernel_spills(tmp_path):
     require_tool("ptxas")
     tables = taria.entropy.GaussianCoder([0.5, 4.0]).tables

@@ -3,7 +3,15 @@ import runpy
 import jax
 import numpy as np
 import pytest
-from support import ROOT, assert_launches, require, require_vulkan, run_with_only_the_runtime, slow
+from support import (
+    ROOT,
+    assert_launches,
+    extended,
+    require,
+    require_vulkan,
+    run_with_only_the_runtime,
+    slow,
+)
 
 import taria
 from taria import Tensor, entropy, nn, u8
@@ -40,6 +48,7 @@ def psnr(a, b):
 
 
 @pytest.mark.parametrize("arch", ["x86-64", slow("host")])
+@pytest.mark.extended
 def test_streams_decode_to_the_same_symbols_in_every_direction(arch):
     require_vulkan()
     require("x86", "x86-64" in host_archs(), "this is no x86-64 processor")
@@ -56,6 +65,7 @@ def test_streams_decode_to_the_same_symbols_in_every_direction(arch):
             np.testing.assert_array_equal(decoded.symbols, symbols, err_msg=f"{writer}, {reader}")
 
 
+@pytest.mark.extended
 def test_one_module_goes_from_pixels_to_bytes_and_back(cli, tmp_path):
     assert cli("export", PATH, "-o", "codec.vmfb").status == 0
     module = taria.load("codec.vmfb")
@@ -75,7 +85,7 @@ def test_one_module_goes_from_pixels_to_bytes_and_back(cli, tmp_path):
     np.testing.assert_array_equal(np.load("restored.npy"), image, strict=True)
 
 
-@pytest.mark.parametrize("target", ["cuda", slow("rocm"), slow("metal")])
+@pytest.mark.parametrize("target", [extended("cuda"), slow("rocm"), slow("metal")])
 def test_it_compiles(target):
     module = Build(trace_model(PATH), get_target(target)).module()
     assert_launches("hyperprior", module)

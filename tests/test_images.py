@@ -66,6 +66,7 @@ def test_a_jpeg_is_turned_upright_and_keeps_its_tags(cli, orientation):
     assert restored.info["icc_profile"] == profile and round(restored.info["dpi"][0]) == 300
 
 
+@pytest.mark.extended
 def test_the_model_takes_every_kind_of_png(cli):
     text = PngImagePlugin.PngInfo()
     text.add_text("Title", "Wellen ü")

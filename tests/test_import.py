@@ -70,6 +70,7 @@ def train_and_save(torch, architecture):
 
 
 @pytest.mark.parametrize("architecture", [*map(slow, list(CLASSES)[:2]), "mbt2018-mean"])
+@pytest.mark.extended
 def test_it_computes_what_compressai_does(cli, torch, architecture):
     size, quality = train_and_save(torch, architecture)
     codec, found, _ = from_compressai("c.pth.tar")
@@ -93,6 +94,7 @@ def test_its_streams_are_as_good_and_decode_across_targets(cli, torch, architect
         assert psnr(restored, IMAGE) == pytest.approx(quality, abs=0.05)
 
 
+@pytest.mark.extended
 def test_scales_that_are_too_small_cost_what_they_do_in_compressai(tmp_path, torch):
     from compressai.models.base import get_scale_table
 

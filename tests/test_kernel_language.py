@@ -221,6 +221,7 @@ def test_the_constructs_in_the_interpreter(name):
     ("target", "shuffle"),
     [("cuda", "shfl.sync.bfly"), ("rocm", "ds_bpermute"), ("metal", "simd_shuffle_xor")],
 )
+@pytest.mark.extended
 def test_the_constructs_compile(target, shuffle):
     built = build_cases(target)
     code = built.device_files(built.target.code.listing)

@@ -38,6 +38,7 @@ def listing(built):
 
 
 @pytest.mark.parametrize("target", GPUS)
+@pytest.mark.extended
 def test_block_size_is_the_workgroup_size_of_every_dispatch(target):
     built = build({"f": (gpu.kernel(block_size=192)(busy), *ARGUMENTS)}, target)
     assert {each.block_size for each in built.module()["f"].dispatches} == {192}
@@ -45,6 +46,7 @@ def test_block_size_is_the_workgroup_size_of_every_dispatch(target):
     assert len(sizes) >= 5 and set(sizes) == {"192"}
 
 
+@pytest.mark.extended
 def test_each_function_has_its_own_block_size_and_the_right_answer():
     require_vulkan()
     cases = {f"f{n}": (gpu.kernel(block_size=n)(busy), *ARGUMENTS) for n in (1, 50, 1024)}
@@ -67,6 +69,7 @@ def test_shared_memory_is_what_the_device_code_declares():
 
 
 @pytest.mark.parametrize("target", ["cuda", "rocm"])
+@pytest.mark.extended
 def test_a_dispatch_over_the_budget(target):
     x = floats(256, 256, dtype=f16)
     (dispatch,) = taria.compile(jnp.matmul, x, x, target=target)["matmul"].dispatches

@@ -62,6 +62,7 @@ def cases():
 
 
 @pytest.mark.parametrize("target", ["cpu", slow("vulkan")])
+@pytest.mark.extended
 def test_they_match_jax_on_a_device(cases, target):
     functions = {name: (lambda x, f=f: f(x), x) for name, (f, x) in cases.items()}
     assert_matches_jax(build(functions, target).module(), functions, 1e-3)
@@ -145,6 +146,7 @@ def test_packing(size, length):
     np.testing.assert_array_equal(quant.unpack(data, codes.shape, size), codes)
 
 
+@pytest.mark.extended
 def test_the_example_searches_compressed_vectors():
     example = runpy.run_path(str(ROOT / "examples" / "search_compressed.py"))
     assert example["main"](example["clustered_vectors"]()) >= 0.9

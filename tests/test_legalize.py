@@ -53,10 +53,11 @@ def test_a_pass_makes_its_rewrite_and_keeps_the_meaning(name):
 
 
 @pytest.mark.parametrize("part", [0, slow(1)])
+@pytest.mark.extended
 def test_the_faults_are_mended_inside_loops_and_without_optimizing(runnable, part):
     """The sort is among the quick half, since its branches also need `pad_joins`."""
     names = ["sort_by_network", *(name for name in SAMPLES if name != "sort_by_network")][part::2]
-    samples = {n: SAMPLES[n] for n in names if runnable == "cpu" or not needs_f64(SAMPLES[n])}
+    samples = {n: SAMPLES[n] for n in names if runnable != "vulkan" or not needs_f64(SAMPLES[n])}
     cases = {n: (in_a_loop(s.function), np.int32(2), *s.arguments) for n, s in samples.items()}
     module = build(cases, runnable, optimize=False).module()
     for name, sample in samples.items():

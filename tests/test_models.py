@@ -80,7 +80,7 @@ def test_stock_iree_run_module_runs_it(runnable, chunk, tmp_path):
     taria.compile(SEMANTIC_CHUNK, target=runnable).save(tmp_path / "m.vmfb")
     np.save(tmp_path / "chunk.npy", chunk)
     tool = shutil.which("iree-run-module", path=Path(sys.executable).parent) or "iree-run-module"
-    device = {"cpu": "local-task", "vulkan": "vulkan"}[runnable]
+    device = "local-task" if runnable == "cpu" else runnable
     options = ["--module=m.vmfb", f"--device={device}", "--function=compress_chunk"]
     files = ["--input=@chunk.npy", "--output=@codes.npy"]
     subprocess.run([tool, *options, *files], cwd=tmp_path, check=True)
@@ -88,6 +88,7 @@ def test_stock_iree_run_module_runs_it(runnable, chunk, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda", *map(slow, ("rocm", "vulkan", "metal"))])
+@pytest.mark.extended
 def test_the_same_bytes_from_another_directory_and_process(target, tmp_path):
     shutil.copy(SEMANTIC_CHUNK, tmp_path / "copy.taria")
     fresh = {**os.environ, "TARIA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONHASHSEED": "5"}
@@ -127,12 +128,14 @@ def test_the_search_kernel_has_the_entry_points_block_size(cli):
 
 
 @pytest.mark.parametrize("target", [slow("cuda"), slow("rocm"), "metal"])
+@pytest.mark.extended
 def test_the_autoencoder_compiles(target):
     module = taria.compile(AUTOENCODER, target=target)
     assert list(module) == ["encode", "decode"]
     assert_launches("conv_autoencoder", module)
 
 
+@pytest.mark.extended
 def test_the_autoencoder_matches_flax():
     module = taria.compile(AUTOENCODER)
     assert_launches("conv_autoencoder", module)

@@ -101,6 +101,7 @@ def test_jax_alone_would_fail_that():
 
 
 @pytest.mark.parametrize("inverse", [False, True])
+@pytest.mark.extended
 def test_gdn_against_float64(runnable, inverse):
     layer, x = nn.GDN(48, inverse=inverse, dtype=bf16), rows(48, bf16)
     beta, gamma = (
@@ -164,6 +165,7 @@ def network(dtype):
 
 
 @pytest.mark.parametrize("target", [None, *TARGETS])
+@pytest.mark.extended
 def test_a_bf16_model_stays_bf16_and_accumulates_in_f32(target):
     model, x = network(bf16), floats(1, 16, 16, 3, dtype=bf16)
     text = taria.lower(model, x, target=target)
@@ -177,6 +179,7 @@ def test_a_bf16_model_stays_bf16_and_accumulates_in_f32(target):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("bf16", 0.06), ("f16", 0.01)])
+@pytest.mark.extended
 def test_converting_an_f32_model(runnable, dtype, tolerance):
     model, x = network(f32), floats(1, 16, 16, 3)
     half = getattr(taria, dtype)

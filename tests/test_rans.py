@@ -8,7 +8,7 @@ import rans_reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.scipy.special import log_ndtr
-from support import ROOT, require_vulkan, run_on_xla, slow
+from support import ROOT, extended, require_device, run_on_xla, slow
 
 import taria
 from taria import entropy, i32, u8
@@ -23,13 +23,13 @@ from taria.lang import Kernel, KernelChoice
 SCALES = np.geomspace(0.11, 256, 64)
 GOLDEN = ROOT / "tests" / "golden"
 DEVICES = {"host": ("cpu", "host"), "generic": ("cpu", "x86-64"), "vulkan": ("vulkan", None)}
+DEVICES |= {"cuda": ("cuda", None)}
 
 
 @cache
 def coder(device="host"):
     target, arch = DEVICES[device]
-    if target == "vulkan":
-        require_vulkan()
+    require_device(target)
     return GaussianCoder(SCALES, target, arch=arch if "x86-64" in host_archs() else None)
 
 
@@ -75,6 +75,7 @@ def test_the_specification_decodes_what_the_kernels_write(name):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.extended
 def test_every_device_writes_and_reads_the_same_bytes(device):
     for name, (symbols, indexes) in INPUTS.items():
         data = coder().encode(symbols, indexes)
@@ -99,6 +100,7 @@ def test_the_portable_form_agrees_on_xla(name):
 
 
 @pytest.mark.parametrize("optimize", [True, slow(False)])
+@pytest.mark.extended
 def test_inside_a_module_with_many_short_lanes(runnable, optimize):
     symbols, indexes = (each.reshape(-1, 7) for each in hashed(33_005 if optimize else 70))
 
@@ -171,7 +173,7 @@ def test_any_shape_dtype_and_count_without_compiling_again(monkeypatch):
     assert coder().encode([], []) == b""
 
 
-@pytest.mark.parametrize("device", ["host", "vulkan"])
+@pytest.mark.parametrize("device", ["host", extended("vulkan"), extended("cuda")])
 @pytest.mark.parametrize("index", [64, -1, 2**31 - 1])
 def test_a_table_index_out_of_range(device, index):
     symbols, indexes = gaussian(20_003)
@@ -238,7 +240,7 @@ def damage(draw, data):
     return draw(st.one_of(st.just(cut), st.just(cut), st.binary(max_size=40).map(data[:2].__add__)))
 
 
-@pytest.mark.parametrize("device", ["host", slow("vulkan")])
+@pytest.mark.parametrize("device", ["host", extended("cuda"), slow("vulkan")])
 @settings(max_examples=60)
 @given(st.data())
 def test_damage_gives_an_error_or_symbols(device, draws):

@@ -211,6 +211,7 @@ os.wait()
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize(("threads", "calls"), [("1", 100_000), ("2", 10_000)])
+@pytest.mark.extended
 def test_memory_stays_flat(tmp_path, threads, calls):
     code = f"""
 small, large = np.ones(9, "f4"), taria.runtime.empty(1 << 18)

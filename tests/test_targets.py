@@ -10,12 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import ROOT, SEMANTIC_CHUNK, floats, require_tool, require_vulkan
+from trz_support import assert_fails_cleanly, succeed
 
 import taria
+from taria._host import parse_gpus
 from taria._plugins import load_plugins
+from taria.codecs._choice import Choice
+from taria.codecs._models import shipped_codec
 from taria.errors import TargetError
 from taria.targets import Target, _detect, get_target, target_names
-from taria.targets._catalog import arch_names
+from taria.targets._catalog import arch_names, in_process_target
 
 MODEL = "@gpu.kernel\ndef f(x: Tensor[f32, 64]):\n    return x * 2 + 1\n"
 MINE = 'extends = "cuda"\nname = "mine"\n[arch.sm_86]\nlimits.block_size = 512\n[arch.sm_89]\n'
@@ -45,6 +49,7 @@ def test_a_typo_of_an_alias():
         get_target("Nvida")
 
 
+@pytest.mark.extended
 def test_every_shipped_architecture_compiles():
     for name in set(target_names()) - {"tpu"}:
         for arch in arch_names(name):
@@ -52,7 +57,8 @@ def test_every_shipped_architecture_compiles():
             assert (module.target, module.arch) == (name, arch)
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_100", "sm_120"])
+@pytest.mark.parametrize("arch", ["sm_70", "sm_75", "sm_90", "sm_100", "sm_120"])
+@pytest.mark.extended
 def test_ptx_is_for_the_architecture_asked_for(cli, arch):
     cli("export", SEMANTIC_CHUNK, "-t", "nvidia", "--arch", arch, "--emit", "code", "-o", "code")
     files = sorted(Path("code").glob("*.ptx"))
@@ -136,28 +142,90 @@ def test_if_one_target_fails_none_is_written(cli):
     assert not list(Path().glob("*.vmfb"))
 
 
+@pytest.fixture
+def machine(monkeypatch):
+    """Pretend that there are these GPUs, by their drivers, as IREE describes them."""
+
+    def install(**described):
+        def dump(driver):
+            name, _, facts = described.get(driver, "").partition(";")
+            return f"# --device={driver}://0\n#   {name}\n# ===\n\n- {facts}\n" * bool(name)
+
+        monkeypatch.setattr(_detect, "gpus", lambda driver: parse_gpus(dump(driver)))
+        monkeypatch.setattr(
+            _detect, "device_names", lambda d: [described[d]] if d in described else []
+        )
+        monkeypatch.setattr(
+            _detect, "_VENDORS", [(*v[:2], Path("no"), v[3]) for v in _detect._VENDORS]
+        )
+        shipped_codec.cache_clear()
+
+    yield install
+    shipped_codec.cache_clear()
+
+
+def nvidia(name, capability):
+    return f"{name};gpu-compute-capability: {capability}"
+
+
+def amd(name, arch):
+    return f"{name};gpu-compute-capability: 9.0\n- gpu-arch-name: {arch}:sramecc+:xnack-"
+
+
+HOST = get_target("cpu", "host").arch
+
+
 @pytest.mark.parametrize(
-    ("devices", "capability", "expected"),
+    ("devices", "expected", "reason"),
     [
-        ({"cuda": ["H100"], "vulkan": ["H100"]}, 90, ("cuda", "sm_90")),
-        ({"cuda": ["Orin"]}, 87, ("cuda", "sm_86")),
-        ({"cuda": ["unknown"]}, None, ("cuda", "sm_75")),
-        ({"cuda": ["V100"], "vulkan": ["V100"]}, 70, ("vulkan", "spirv1.4")),
-        ({"hip": ["Radeon"], "vulkan": ["Radeon"]}, None, ("rocm", "gfx1100")),
-        ({"metal": ["M2"]}, None, ("metal", "apple")),
-        ({"vulkan": ["llvmpipe (LLVM 15)"]}, None, ("cpu", get_target("cpu", "host").arch)),
+        ({"cuda": nvidia("H100", 9.0), "vulkan": "H100"}, "cuda (sm_90)", None),
+        ({"cuda": nvidia("Orin", 8.7)}, "cuda (sm_86)", None),
+        ({"cuda": nvidia("V100", 7.0), "vulkan": "V100"}, "cuda (sm_70)", None),
+        ({"cuda": nvidia("GB10", 12.1)}, "cuda (sm_120)", None),
+        ({"cuda": nvidia("P100", 6.0), "vulkan": "P100"}, "vulkan (spirv1.4)", "P100 (sm_60)"),
+        ({"hip": amd("Radeon", "gfx1100"), "vulkan": "Radeon"}, "rocm (gfx1100)", None),
+        ({"hip": amd("MI250X", "gfx90a")}, "rocm (gfx90a)", None),
+        ({"hip": amd("MI50", "gfx906")}, f"cpu ({HOST})", "not support this GPU, MI50 (gfx906)"),
+        ({"metal": "M2"}, "metal (apple)", None),
+        ({"vulkan": "llvmpipe (LLVM 15)"}, f"cpu ({HOST})", "only a software driver"),
     ],
 )
-def test_auto_picks_the_best_device(monkeypatch, tmp_path, devices, capability, expected):
-    for node, version in enumerate([0, 110000]):
-        (tmp_path / str(node)).mkdir()
-        (tmp_path / str(node) / "properties").write_text(
-            f"simd_count 1\ngfx_target_version {version}\n"
-        )
-    monkeypatch.setattr(_detect, "_AMD_NODES", tmp_path)
-    monkeypatch.setattr(_detect, "device_names", lambda driver: devices.get(driver, []))
-    monkeypatch.setattr(_detect, "_cuda_capability", lambda: capability)
-    assert (get_target("auto").name, get_target("auto").arch) == expected
+def test_auto_picks_the_best_device_and_says_so(machine, cli, model, devices, expected, reason):
+    machine(**devices)
+    assert f"{get_target('auto').name} ({get_target('auto').arch})" == expected
+    chosen, *passed_over = cli("export", model, "-t", "auto", "--emit", "dag").err.splitlines()
+    assert chosen.startswith(f"auto: chose {expected}, for ")
+    assert [reason in line for line in passed_over] == [True] * bool(reason)
+
+
+def test_what_runs_here_is_for_the_gpu_here_and_an_export_is_portable(machine):
+    machine(cuda=nvidia("T4", 7.5), hip=amd("MI355X", "gfx950"))
+    assert [in_process_target(name, None).arch for name in ("NVIDIA", "hip")] == ["sm_75", "gfx950"]
+    assert [get_target("cuda", arch).arch for arch in (None, "host")] == ["sm_80", "sm_75"]
+    assert Choice.of(None, None, "cuda", "sm_70").target.arch == "sm_70"
+    machine()
+    assert in_process_target("cuda", None).arch == "sm_80"
+    with pytest.raises(TargetError, match="no NVIDIA GPU here"):
+        get_target("cuda", "host")
+
+
+def test_an_unsupported_gpu_is_named(machine, cli):
+    machine(cuda=nvidia("Tesla K80", 3.7))
+    np.save("a.npy", floats(9))
+    assert_fails_cleanly(cli, "compress a.npy -t cuda", "support this GPU, Tesla K80 (sm_37)")
+    with pytest.raises(TargetError, match="Tesla K80"):
+        taria.compile(jnp.sin, 1.0, target="cuda")
+    assert taria.compile(jnp.sin, 1.0, target="cuda", arch="sm_80").arch == "sm_80"
+
+
+def test_compress_and_decompress_take_an_architecture(cli):
+    np.save("a.npy", floats(99))
+    succeed(cli, "compress a.npy --arch host")
+    succeed(cli, "decompress a.trz -o b.npy --arch HOST")
+    np.testing.assert_array_equal(np.load("b.npy"), floats(99))
+    assert_fails_cleanly(cli, "decompress a.trz -o c.npy -t cuda --arch sm_8", "no architecture")
+    blob = taria.compress(floats(99), arch="host")
+    np.testing.assert_array_equal(taria.decompress(blob, arch="host"), floats(99))
 
 
 def test_auto_runs_here():
@@ -180,6 +248,7 @@ def test_tpu_writes_an_artifact_for_each_function(cli):
         taria.compile(SEMANTIC_CHUNK, target="tpu")
 
 
+@pytest.mark.extended
 def test_an_installed_plugin_adds_a_target_and_its_optimizer(tmp_path):
     offline = ["--no-deps", "--no-build-isolation", "--no-index", f"--target={tmp_path / 'site'}"]
     subprocess.run(

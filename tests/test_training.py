@@ -55,6 +55,7 @@ class InterruptionError(Exception):
     pass
 
 
+@pytest.mark.extended
 def test_from_a_folder_to_a_module(cli, workspace):
     Image.fromarray(image := photo(33, 50, seed=9)).save("a.png")
     assert "has no weights" in cli("compress", "a.png", "--model", "m.py").err
@@ -98,6 +99,7 @@ def test_from_a_folder_to_a_module(cli, workspace):
     assert not Path("c.png").exists()
 
 
+@pytest.mark.extended
 def test_a_resumed_run_equals_an_unbroken_one_and_nan_keeps_the_checkpoint(tmp_path):
     photos, path = write_photos(tmp_path / "photos"), tmp_path / "c.safetensors"
 

@@ -89,6 +89,7 @@ def test_a_wrong_answer_never_wins(trials, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("count", [2, slow(25)])
+@pytest.mark.extended
 def test_any_schedule_gives_the_answer(runnable, count):
     bench = bench_of(runnable)
     for schedule in random.Random(0).sample(list(bench.estimates), count):

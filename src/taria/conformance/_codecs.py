@@ -82,7 +82,8 @@ def _record_field(module: Module) -> list[Call]:
     codec._engine = recorder = _Recorder(module)
     field[field > 0.8] = np.nan
     noise = np.random.default_rng(0).standard_normal(field.size).astype(np.float16)
-    for chunk, settings in [(field, Settings(bound=1e-3)), (noise, Settings())]:
+    chunks: list[tuple[Any, Settings]] = [(field, Settings(bound=1e-3)), (noise, Settings())]
+    for chunk, settings in chunks:
         codec.decode(codec.encode(chunk, settings)[0], chunk.shape, chunk.dtype)
     return recorder.calls
 

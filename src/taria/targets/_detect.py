@@ -39,7 +39,7 @@ def gpu_arch(target: str, driver: str, archs: Sequence[str]) -> str | None:
 
 def best_device(arch_names: Callable[[str], list[str]]) -> Detection:
     """A vendor's own stack, then Vulkan on a GPU, then the CPU."""
-    passed_over = []
+    passed_over: list[str] = []
     for target, driver, node, library in _VENDORS:
         try:
             if arch := gpu_arch(target, driver, arch_names(target)):

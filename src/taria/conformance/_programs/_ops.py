@@ -75,7 +75,7 @@ def _convolve(a: Array, n: int, stride: int, holes: int) -> Array:
     """Over an image of two rows. Rounding removes the error of Winograd's algorithm."""
     rows, channels = a.shape
     image = jnp.stack([a, a[::-1]])[None]
-    filters = _weights(n, 3, 5, channels, channels, dtype=a.dtype)
+    filters = jnp.asarray(_weights(n, 3, 5, channels, channels, dtype=a.dtype))
     layout = "NHWC", "HWIO", "NHWC"
     y = lax.conv_general_dilated(
         image, filters, (stride, stride), [(1, 1), (2, 2)], (1, holes), dimension_numbers=layout

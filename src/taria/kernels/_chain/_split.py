@@ -120,8 +120,8 @@ class SplitBlock(GpuBlock):
                     [operands.fetch(operands.right, start, t, column, split.depth) for t in terms]
                     for column in columns
                 ]
-                for slot, row_sums in enumerate(sums):
-                    xs = [work[slot * split.depth + term] for term in terms]
+                for row, row_sums in enumerate(sums):
+                    xs = [work[row * split.depth + term] for term in terms]
                     for own, total in zip(weights, row_sums, strict=True):
                         for x, weight in zip(xs, own, strict=True):
                             total.value = add(x, weight, total.value)
@@ -133,8 +133,8 @@ class SplitBlock(GpuBlock):
         work = self._staged["work"]
         pitch = split.parts * split.abreast + split.abreast % ABREAST
         with kl.when(is_working):
-            for slot, own in enumerate(totals):
-                work[slot * pitch + self._thread] = own
+            for row, own in enumerate(totals):
+                work[row * pitch + self._thread] = own
         kl.barrier()
         for slot, column in self._share(len(totals), self.chain.steps[n].width):
             total = kl.Variable(0.0)

@@ -1,0 +1,61 @@
+"""The generator of whole programs, and that it finds what it is for."""
+
+import pytest
+from fuzz_programs import check, shrunk
+from support import require_device
+
+from taria.conformance._programs import RUN, generate, shrink
+from taria.conformance._programs._ops import OPERATIONS
+from taria.conformance._programs._program import CONTROLS
+from taria.export import _executable, _iree
+from taria.targets import get_target
+from taria.targets._catalog import in_process_target
+
+SEEDS = range(0, 8 * RUN, RUN // 3)
+
+
+def ops(steps):
+    return [op for step in steps for op in (step.op, *ops(step.body))]
+
+
+def faults(seeds, target):
+    require_device(target)
+    results = check({f"p{s}": generate(s) for s in seeds}, [in_process_target(target, None)])
+    assert len(results) == len(seeds)
+    return [result for result in results if result.status != "matched"]
+
+
+def test_programs_are_seeded_and_reach_every_op_and_type():
+    programs = list(map(generate, range(5 * RUN)))
+    assert programs == list(map(generate, range(5 * RUN)))
+    assert {op for program in programs for op in ops(program.steps)} == {*OPERATIONS, *CONTROLS}
+    assert {program.dtype for program in programs} == {"f32", "i32", "bf16", "f16", "i16"}
+    assert min(len(program.results) for program in programs) == 2
+
+
+def test_shrinking_leaves_only_what_fails():
+    def fails(program):
+        return any(step.op == "while" and "paste" in ops(step.body) for step in program.steps)
+
+    small = shrink(next(filter(fails, map(generate, range(999)))), fails)
+    assert ops(small.steps) == ["while", "paste"] and len(small.results) == 1
+    assert len(small(*small.case("small").arguments)) == 1
+
+
+@pytest.mark.extended
+def test_a_slice_matches_jax(runnable):
+    assert faults(SEEDS, runnable) == []
+
+
+@pytest.mark.extended
+def test_it_finds_kernels_that_ignore_offsets(monkeypatch):
+    monkeypatch.setattr(_executable, "is_llvm_gpu", lambda target: False)
+    assert faults(range(4), "cuda")
+
+
+@pytest.mark.extended
+def test_it_finds_and_shrinks_scatters_that_share_a_buffer(monkeypatch):
+    monkeypatch.setattr(_iree, "has_barriers", lambda module: False)
+    (fault,) = faults([14], "cpu")
+    small = shrunk(generate(14), get_target("cpu"), fault.status)
+    assert len(ops(small.steps)) <= 3 < len(ops(generate(14).steps))
