@@ -17,7 +17,7 @@ from taria._host import device_names, gpus
 from taria.dsl._entry import trace_entry
 from taria.optimizers import default_registry
 from taria.pipeline._build import Build
-from taria.targets._catalog import in_process_target
+from taria.targets import get_target
 
 ROOT = Path(__file__).parents[1]
 FIELDS = ROOT.parent / "shared" / "data" / "fields"
@@ -108,7 +108,8 @@ def op_names(graph):
 def build(cases, target, *, arch=None, optimize=True, registry=default_registry):
     """One build of several `name: (function, *examples)`, which is quicker than one each."""
     entries = [trace_entry(case[0], case[1:], name) for name, case in cases.items()]
-    return Build(entries, in_process_target(target, arch), optimize, registry)
+    arch = arch or ("host" if target == "cpu" else None)
+    return Build(entries, get_target(target, arch), optimize, registry)
 
 
 def assert_matches_jax(module, cases, tolerance=1e-4):

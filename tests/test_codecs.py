@@ -66,6 +66,7 @@ def test_a_module_gives_what_the_training_pass_estimates(family, sizes, target):
     np.testing.assert_allclose(restored, estimate.reconstruction, atol=2e-3)
 
 
+@pytest.mark.extended
 def test_codes_can_be_had_without_the_synthesis():
     codec, x = FAMILIES["packed"](nnx.Rngs(0)), photo(16, 24)[None].astype(f32) / 255
     data = entropy.to_bytes(jax.jit(lambda x: codec.compress(x))(x))

@@ -82,6 +82,7 @@ def direct_conv_1d(x, w, stride, low, high, input_dilation, kernel_dilation):
 
 
 @pytest.mark.parametrize("count", [8, slow(48)])
+@pytest.mark.extended
 def test_random_geometries_against_the_definition(count):
     rng, cases, expected = np.random.default_rng(0), {}, {}
     for n in range(count):

@@ -75,6 +75,7 @@ def test_the_readmes_module_gives_the_cpus_codes(cli):
     np.testing.assert_allclose(restored, cpu["decompress_chunk"](codes), atol=1e-5)
 
 
+@pytest.mark.extended
 def test_real_fields_get_the_cpus_codes(fields):
     gpu = taria.compile(SEMANTIC_CHUNK, target="cuda", arch="sm_80")["compress_chunk"]
     cpu = taria.compile(SEMANTIC_CHUNK)["compress_chunk"]

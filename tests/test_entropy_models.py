@@ -18,6 +18,7 @@ def real_bits(stream):
 
 
 @pytest.mark.parametrize("kind", ["Gaussian", "Laplace", "Logistic"])
+@pytest.mark.extended
 def test_a_conditionals_rate_predicts_its_stream(kind):
     model, rng = getattr(entropy, f"{kind}Conditional")(), np.random.default_rng(0)
     draw = {"Gaussian": rng.normal, "Laplace": rng.laplace, "Logistic": rng.logistic}[kind]
@@ -73,6 +74,7 @@ def test_a_factorized_prior_learns_and_its_tables_follow(trained):
     np.testing.assert_array_equal(prior.decode(stream.data, samples.shape).symbols, samples)
 
 
+@pytest.mark.extended
 def test_tables_are_saved_with_the_weights(trained, tmp_path, monkeypatch):
     prior, _ = trained
     nn.save(nnx.Dict(prior=prior), tmp_path / "w.safetensors")

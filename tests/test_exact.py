@@ -32,6 +32,7 @@ def network():
     return exact.convert(float_network(), SAMPLES)
 
 
+@pytest.mark.extended
 def test_conversion_follows_the_float_network(network):
     kinds = [
         type(layer).__name__ for layer in network.layers if not isinstance(layer, exact.Requantize)

@@ -130,6 +130,7 @@ def in_a_loop(x):
     return lax.fori_loop(0, 3, lambda _, x: jnp.tanh(x @ W) @ W.T / 4, x)
 
 
+@pytest.mark.extended
 def test_where_a_chain_must_stop():
     cases = {
         "shared_result": (shared_result, floats(30, 21)),

@@ -109,6 +109,7 @@ def test_what_cannot_be_kept_is_refused_by_name(cli):
 
 
 @pytest.mark.parametrize("target", ["cpu", slow("vulkan")])
+@pytest.mark.extended
 def test_the_golden_image_decodes(target):
     if target == "vulkan":
         require_vulkan()

@@ -113,6 +113,7 @@ def test_scales_that_are_too_small_cost_what_they_do_in_compressai(tmp_path, tor
         assert len(coder.encode(symbols, indexes.numpy())) == pytest.approx(len(stream), rel=0.01)
 
 
+@pytest.mark.extended
 def test_the_zoos_form_is_imported(cli, torch):
     """The old file format, and the old names of a prior's layers."""
     state = new_model("FactorizedPrior", 4, 6).state_dict()

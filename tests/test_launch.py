@@ -11,7 +11,7 @@ from support import SEMANTIC_CHUNK, assert_matches_jax, build, floats, ints, req
 import taria
 from taria import f16, gpu
 from taria.errors import CompileError, TargetError
-from taria.targets import get_target
+from taria.targets._catalog import in_process_target
 
 GPUS = ["cuda", "rocm", "vulkan", "metal"]
 BLOCK_SIZES = {
@@ -81,11 +81,12 @@ def test_a_dispatch_over_the_budget(target):
 
 @pytest.mark.parametrize("target", GPUS)
 def test_a_setting_over_the_devices_limit(target):
-    limit = get_target(target).hardware.shared_mem
+    limit = in_process_target(target, None).hardware.shared_mem
     with pytest.raises(TargetError, match=f"shared_mem is 1048576, but {target} .* allows {limit}"):
         taria.compile(gpu.kernel(shared_mem="1mb")(jnp.sin), 1.0, target=target)
 
 
+@pytest.mark.extended
 def test_inspect_lists_the_dispatches(cli):
     cli("export", SEMANTIC_CHUNK, "-t", "rocm")
     assert re.search(

@@ -75,6 +75,7 @@ def test_they_compile(cases, target):
 
 
 @pytest.mark.parametrize("name", ["line", "image", "attention"])
+@pytest.mark.extended
 def test_every_parameter_has_a_gradient(cases, name):
     layer, x = cases[name]
     gradients = nnx.jit(nnx.grad(lambda layer: jnp.square(layer(x)).sum()))(layer)

@@ -9,7 +9,7 @@ import pytest
 from evaluate_semantic_chunk import block_means, psnr
 from field_chunk import make_chunk
 from flax import nnx
-from support import ROOT, SEMANTIC_CHUNK, assert_launches, floats, require_tool, slow
+from support import ROOT, SEMANTIC_CHUNK, assert_launches, extended, floats, require_tool, slow
 from train_semantic_chunk import synthetic_field
 
 import taria
@@ -103,13 +103,15 @@ def device_code(model, target, directory, pattern):
     registry = default_registry.copy()
     flag = f"--iree-hal-dump-executable-binaries-to={directory}"
     registry.register(target, Optimizer(name="dump", flags=[flag]))
-    taria.compile(model, target=target, registry=registry)
+    taria.compile(model, target=taria.targets.get_target(target), registry=registry)
     found = sorted(directory.glob(pattern))
     assert found
     return found
 
 
-@pytest.mark.parametrize("model", [SEMANTIC_CHUNK, slow(AUTOENCODER)], ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "model", [extended(SEMANTIC_CHUNK), slow(AUTOENCODER)], ids=lambda path: path.stem
+)
 class TestDeviceCode:
     def test_ptxas_accepts_the_ptx(self, model, tmp_path):
         require_tool("ptxas")
@@ -122,6 +124,7 @@ class TestDeviceCode:
             subprocess.run(["spirv-val", "--target-env", "vulkan1.2", spirv], check=True)
 
 
+@pytest.mark.extended
 def test_the_search_kernel_has_the_entry_points_block_size(cli):
     ptx = cli("export", SEMANTIC_CHUNK, "--target", "cuda", "--emit", "asm").out
     assert ".maxntid 256" in ptx.partition(".entry taria_fused_rows")[2].partition("{")[0]

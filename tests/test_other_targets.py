@@ -102,9 +102,7 @@ def probed(target, arch=None):
 def test_rocms_llvm_ir(arch, width):
     (code,) = probed("rocm", arch).device_files(".optimized.ll").values()
     header, body = re.search(r"@taria_probe_\d+(.*?)\n(.*?)\n}", code.decode(), re.S).groups()
-    (x, *_), offsets = (
-        re.findall(rf"{t}[^%]*(%\d+)", header) for t in (r"ptr addrspace\(1", "i32")
-    )
+    (x, *_), offsets = (re.findall(rf"{t}[^%]*(%\d+)", header) for t in ("ptr", "i32"))
     # The address of each load from `x` depends on an offset that the launch gives.
     defined = {
         name: set(re.findall(r"%[\w.]+", rest))

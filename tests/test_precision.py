@@ -212,6 +212,7 @@ def test_other_conversions_are_refused(dtype):
         taria.lower(jnp.sin, 1.0, dtype=dtype)
 
 
+@pytest.mark.extended
 def test_the_first_model_in_bf16(cli, runnable):
     outcome = cli("export", SEMANTIC_CHUNK, "--dtype", "bf16", "-t", runnable, "--verify")
     assert outcome.out.count("agrees with JAX") == 2, outcome.err

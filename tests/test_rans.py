@@ -222,6 +222,7 @@ def test_any_probabilities_make_a_valid_table(rows, low):
     ]
 
 
+@pytest.mark.extended
 def test_the_widest_table_and_the_narrowest():
     tables = Tables([[1] * 65536, [65534, 1, 1]], [-(2**30), 7])
     symbols = np.r_[np.arange(-5, 65540) - 2**30, 6, 7, 8].astype(i32)
@@ -257,6 +258,7 @@ def test_damage_gives_an_error_or_symbols(device, draws):
 
 @settings(max_examples=25)
 @given(st.data())
+@pytest.mark.extended
 def test_damage_never_takes_the_kernel_out_of_bounds(draws):
     """The interpreter raises on any access outside a buffer."""
     symbols, indexes = hashed(40)

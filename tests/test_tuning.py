@@ -53,6 +53,7 @@ def trials(monkeypatch):
     return tried
 
 
+@pytest.mark.extended
 def test_export_builds_what_tune_found(cli, trials):
     Path("in here").mkdir()
     Path("in here/m.taria").write_text(MODEL)
@@ -131,14 +132,16 @@ def test_learning_needs_fewer_trials_than_chance():
 def test_a_bad_file(tmp_path, text, message):
     (tmp_path / "k.toml").write_text(text.replace("KEY", bench_of("cuda").site.key))
     with pytest.raises(TargetError, match=message):
-        taria.compile(chain, floats(2, 13, 18, 24), target="cuda", kernels=tmp_path / "k.toml")
+        taria.compile(
+            chain, floats(2, 13, 18, 24), target="cuda", arch="sm_80", kernels=tmp_path / "k.toml"
+        )
 
 
 def test_a_file_for_another_architecture_gets_a_warning(tmp_path):
     (tmp_path / "m.taria").write_text(MODEL)
     (tmp_path / "KERNEL.toml").write_text("format = 1\n[cuda.sm_90.abc]\n")
     with pytest.warns(UntunedWarning, match=r"no kernels for cuda \(sm_80\), only for sm_90"):
-        taria.lower(tmp_path / "m.taria", target="cuda")
+        taria.lower(tmp_path / "m.taria", target="cuda", arch="sm_80")
 
 
 def test_what_cannot_be_tuned(cli):

@@ -61,6 +61,7 @@ CASES = {
 }
 
 
+@pytest.mark.extended
 def test_the_kernel_is_within_rounding_of_the_definition():
     built = build(CASES, "cpu")
     assert str(built.graphs).count("taria.winograd_conv") == len(CASES)
