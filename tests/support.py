@@ -33,7 +33,7 @@ LAUNCHES = {
     "factorized": [(9, 8, 3), (10, 8, 3)],
     "scale_hyperprior": [(27, 17, 12), (31, 20, 15)],
     "mean_scale_hyperprior": [(27, 18, 13), (31, 20, 15)],
-    "vq_autoencoder": [(27, 16, 3), (31, 25, 3)],
+    "vq_autoencoder": [(27, 16, 3), (30, 25, 3)],
     "image": [(25, 17, 13), (28, 22, 14)],
 }
 

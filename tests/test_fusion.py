@@ -21,6 +21,7 @@ from support import (
 
 import taria
 from taria import Tensor, bf16, f32, gpu, i8, nn, u8
+from taria.optimizers._fusion import _gpu_schedules
 from taria.pipeline._build import Build
 from taria.pipeline._trace import trace_model
 from taria.targets import get_target
@@ -93,11 +94,12 @@ def test_a_lookup_starts_a_gpus_chain(target):
 @pytest.mark.extended
 @pytest.mark.parametrize("target", ["cuda", "vulkan"])
 @pytest.mark.parametrize("threads", [3, 96, 1024])
-def test_split_contractions_take_any_block_size(target, threads):
+def test_split_contractions_take_any_block_size(target, threads, monkeypatch):
     require_device(target)
+    monkeypatch.setattr(_gpu_schedules, "_staged_cost", lambda *_: 1e30)
     cases = {
         name: (gpu.kernel(block_size=threads)(lambda x, f=CHAINS[name][0]: f(x)), CHAINS[name][1])
-        for name in ("deep_and_narrow", "many_codewords")
+        for name in ("deep_and_narrow", "many_codewords", "norm_and_search", "attention")
     }
     built = build(cases, target)
     assert all("algorithm=split" in str(graph) for graph in built.graphs.values())

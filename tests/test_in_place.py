@@ -43,6 +43,12 @@ def freed_with_a_loops_result(x, y, rounds):
     return first, lax.fori_loop(0, later, lambda _, z: z.T.reshape(z.shape), x * y)
 
 
+def around_a_loop(x, y, rounds):
+    """The ramp is too large to become a constant, so a dispatch with no input makes it."""
+    ramp = jnp.arange(5000, dtype=f32)
+    return lax.fori_loop(0, rounds + 2, lambda _, z: z[::-1] + x[0, 0], ramp) * ramp
+
+
 def two_carries(x, y):
     def step(n, pair):
         return pair[0].at[n].set(y[n]), lax.dynamic_update_slice(pair[1], x[:1], (n, 0))
@@ -59,7 +65,7 @@ CASES = {
     "two_carries": (two_carries, X, Y),
     **{
         f.__name__: (f, X, Y, NONE)
-        for f in (after_no_round, in_a_branch, freed_with_a_loops_result)
+        for f in (after_no_round, in_a_branch, around_a_loop, freed_with_a_loops_result)
     },
     "rows_cut_short": (lambda x, i: ((y := jnp.pad(x, 1)[:-2, 2:])[i % 6], y[::-1]), X, V),
 }

@@ -55,7 +55,7 @@ def test_it_finds_kernels_that_ignore_offsets(monkeypatch):
 
 @pytest.mark.extended
 def test_it_finds_and_shrinks_scatters_that_share_a_buffer(monkeypatch):
-    monkeypatch.setattr(_iree, "has_barriers", lambda module: False)
+    monkeypatch.setattr(_iree, "needs_barriers_moved", lambda module: False)
     (fault,) = faults([14], "cpu")
     small = shrunk(generate(14), get_target("cpu"), fault.status)
-    assert len(ops(small.steps)) <= 3 < len(ops(generate(14).steps))
+    assert ops(small.steps).count("histogram") == 2 and len(small.results) == 1

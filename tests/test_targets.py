@@ -2,7 +2,8 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -18,7 +19,7 @@ from taria._plugins import load_plugins
 from taria.codecs._choice import Choice
 from taria.codecs._models import shipped_codec
 from taria.errors import TargetError
-from taria.targets import Target, _detect, get_target, target_names
+from taria.targets import Target, _catalog, _detect, get_target, register_target, target_names
 from taria.targets._catalog import arch_names, in_process_target
 
 MODEL = "@gpu.kernel\ndef f(x: Tensor[f32, 64]):\n    return x * 2 + 1\n"
@@ -75,6 +76,15 @@ def test_a_users_file_with_variants_and_inherited_passes(cli, model):
     assert cli("export", model, "-t", "my gpu/HARDWARE.toml", "--arch", "SM_89").status == 0
     assert (taria.load("m.vmfb").target, taria.load("m.vmfb").arch) == ("mine", "sm_89")
     assert "select" in taria.lower(jnp.power, 1.0, 1.0, target=Path("my gpu"))
+
+
+def test_a_program_that_registers_an_architecture_that_now_ships(monkeypatch):
+    monkeypatch.setattr(_catalog, "_catalog", cache(_catalog._catalog.__wrapped__))
+    own = replace(get_target("rocm"), arch="gfx90a", flags=("--iree-rocm-target=gfx90a",))
+    register_target(own)
+    assert get_target("rocm", "gfx90a") == own
+    with pytest.raises(TargetError, match="already has an architecture"):
+        register_target(replace(own, flags=()))
 
 
 def test_a_copy_of_a_shipped_file_is_that_target(tmp_path):

@@ -13,7 +13,7 @@ from pathlib import Path
 from iree.compiler import ir
 
 from taria.errors import CompileError, UnsupportedError
-from taria.export._barriers import drop_barriers, has_barriers
+from taria.export._barriers import move_barriers, needs_barriers_moved
 from taria.export._diagnostics import explain
 from taria.export._executable import is_spirv
 from taria.export._joins import has_branches, pad_joins
@@ -183,8 +183,8 @@ class Compilation:
         stops: dict[str, Callable[[ir.Module], None]] = {}
         if on_gpu and unit.kernels:  # IREE would run one with constant inputs on this CPU.
             flags = ["--iree-opt-const-eval=false", *flags]
-        if has_barriers(module):
-            stops["flow"] = drop_barriers
+        if needs_barriers_moved(module):
+            stops["flow"] = move_barriers
         if self._is_spirv and "gpu.shuffle" in to_text(module):
             stops["executable-sources"] = allow_shuffles
         if on_gpu and unit.block_size:

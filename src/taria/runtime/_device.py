@@ -84,9 +84,12 @@ class Device(_fork.Owner):
                 opening = demoting_spinners()
             with opening:
                 self.hal = driver.create_device_by_uri(uri, allocators=allocators)
+        is_vulkan = driver_of(uri) == "vulkan"
+        # Two threads that submit at once can signal IREE's Vulkan queue out of order, which loses
+        # the device.
+        self.submitting = _fork.Lock() if is_vulkan else nullcontext()
         # Unless it is cached, pinned memory is write-combined, and very slow for a CPU to read.
         # Vulkan prefers cached memory unasked, and some of its devices have none.
-        is_vulkan = driver_of(uri) == "vulkan"
         self._pinned_type = _PINNED | (0 if is_vulkan else int(rt.MemoryType.HOST_CACHED))
         self.instance, self._allocator = rt.VmInstance(), self.hal.allocator
         self._spare: list[Staging] = []
@@ -121,18 +124,20 @@ class Device(_fork.Owner):
         staged.append(pinned := self._pinned(array.nbytes))
         _mapped(pinned, array.nbytes).view(array.dtype).reshape(array.shape)[...] = array
         buffer, arrived = self._allocator.allocate_buffer(*_ON_DEVICE, array.nbytes), self.fence()
-        self.hal.queue_copy(pinned, buffer, rt.HalFence(0), arrived)
+        with self.submitting:
+            self.hal.queue_copy(pinned, buffer, rt.HalFence(0), arrived)
         return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype)), arrived
 
     def download(self, buffer: rt.HalBuffer, length: int) -> NDArray[np.uint8]:
         """The first bytes of a GPU's buffer. IREE's own DeviceArray.to_host() raises on Vulkan."""
         with self.context:
             # A power of two, so that streams of varying lengths reuse a few buffers.
-            size = min(1 << (length - 1).bit_length(), buffer.byte_length())
+            size = min(1 << int(length - 1).bit_length(), buffer.byte_length())
             pinned, arrived = self._pinned(size), self.fence()
             commands = rt.HalCommandBuffer(self.hal)  # queue_copy takes only whole buffers.
             commands.copy(buffer, pinned, length=length, end=True)
-            self.hal.queue_execute(commands, rt.HalFence(0), arrived)
+            with self.submitting:
+                self.hal.queue_execute(commands, rt.HalFence(0), arrived)
             arrived.wait()
         raw = _mapped(pinned, length).copy()
         self.recycle([pinned])

@@ -42,7 +42,7 @@ class Session(_fork.Owner):
             self._index.load_from_file_handle(rt.FileHandle.wrap_memory(parameters), "irpa")
             provider = self._index.create_provider(scope=Parameters.SCOPE)
             imports.append(rt.create_io_parameters_module(instance, provider))
-        with device.context:
+        with device.context, device.submitting:
             self._context = rt.VmContext(instance, [*imports, module])
         self._module = module
 
@@ -106,7 +106,8 @@ class Session(_fork.Owner):
         if name not in self._functions:
             self._functions[name] = self._module.lookup_function(name)
         results = rt.VmVariantList(1)
-        self._context.invoke(self._functions[name], arguments, results)
+        with self.device.submitting:
+            self._context.invoke(self._functions[name], arguments, results)
         return results
 
     def _results(self, signature: Signature, results: rt.VmVariantList) -> list[Result]:

@@ -16,6 +16,8 @@ from taria.targets._target import Target
 
 _SHIPPED = Path(__file__).parent / "hardware"
 _GPUS = ("nvidia", "amd", "vulkan", "apple", "intel", "tpu")
+# Taria 0.1.0 lacked these, so programs register their own. Theirs replace the shipped ones.
+_REPLACEABLE = (("cuda", "sm_70"), ("rocm", "gfx90a"), ("rocm", "gfx950"))
 
 
 class _Catalog:
@@ -24,6 +26,7 @@ class _Catalog:
     def __init__(self) -> None:
         self.targets: dict[str, dict[str, Target]] = {}
         self._settings: dict[str, dict[str, Any]] = {}  # What a file that `extends` starts from.
+        self.replaceable: set[tuple[str, str]] = set()
 
     def add(self, source: Target | PathLike) -> None:
         if isinstance(source, Target):
@@ -37,6 +40,9 @@ class _Catalog:
 
     def _add_target(self, target: Target) -> None:
         archs = self.targets.setdefault(target.name.lower(), {})
+        if (key := (target.name.lower(), target.arch)) in self.replaceable:
+            self.replaceable.remove(key)
+            archs[target.arch] = target
         if archs.setdefault(target.arch, target) != target:
             raise TargetError(f"target {target.name!r} already has an architecture {target.arch!r}")
 
@@ -67,6 +73,7 @@ def _catalog() -> _Catalog:
     cpus = ("aarch64", "x86-64") if host_archs() == ["aarch64"] else ("x86-64", "aarch64")
     for directory in (*cpus, *_GPUS):
         catalog.add(_SHIPPED / directory)
+    catalog.replaceable.update(_REPLACEABLE)
 
     def add_plugin(provided: Any) -> None:
         is_single = isinstance(provided, Target | str | os.PathLike)
