@@ -49,6 +49,17 @@ def around_a_loop(x, y, rounds):
     return lax.fori_loop(0, rounds + 2, lambda _, z: z[::-1] + x[0, 0], ramp) * ramp
 
 
+def on_constants(x):
+    """A GPU module with a kernel computes its constants when it loads."""
+    ramp = jnp.arange(6000, dtype=f32).reshape(750, 8)
+    return taria.nearest_codeword(x, Y), ramp + x[0], paste(ramp, Y), paste(ramp, x)
+
+
+def one_under_two_names(x):
+    twin = lax.optimization_barrier(first := lax.optimization_barrier(x))
+    return jnp.where(first > twin, -twin, first)
+
+
 def two_carries(x, y):
     def step(n, pair):
         return pair[0].at[n].set(y[n]), lax.dynamic_update_slice(pair[1], x[:1], (n, 0))
@@ -62,6 +73,8 @@ CASES = {
     "segments": (lambda v, w: [jax.ops.segment_sum(v, u, 8) for u in (v, w)], V, W),
     "halves": (halves, V, W),
     "behind_barriers": (behind_barriers, X, Y),
+    "on_constants": (on_constants, X),
+    "one_under_two_names": (one_under_two_names, ints(-4, 5, 3, 20)),
     "two_carries": (two_carries, X, Y),
     **{
         f.__name__: (f, X, Y, NONE)

@@ -1,10 +1,12 @@
 """Ops that IREE does in place, when it should have made a copy first.
 
 IREE overwrites a value at what it takes for its last use, even the caller's own array. In
-straight-line code, that is the only case to guard. But a loop reads its constants again in the next
-round, and the result of a loop or a branch can be one of its operands under another name. So in a
-function that has either, an op may overwrite only a *private* value: a copy that was made for it,
-or what an update of such a copy gave.
+straight-line code there is only one other case to guard: it moves an update of constants to the
+module's start, and loses its copy there.
+
+But a loop reads its constants again in the next round, and the result of a loop or a branch can be
+one of its operands under another name. So in a function that has either, an op may overwrite only a
+*private* value: a copy that was made for it, or what an update of such a copy gave.
 """
 
 import itertools
@@ -12,6 +14,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -43,12 +46,15 @@ class _Copier:
         self, graph: Graph, owned: Collection[Value] = (), handed_on: Collection[int] = ()
     ) -> Graph:
         """The `owned` inputs are private, and the outputs that are `handed_on` must be."""
-        sole, private, borrowed = _with_one_heir(graph), set(owned), _maybe_inputs(graph)
+        sole, private = _with_one_heir(graph), set(owned)
+        borrowed, constant = _maybe_inputs(graph), _constant_nodes(graph)
         renamed = {value: value for value in graph.inputs}
 
         def own(value: Value, user: Node) -> Value:
-            is_private = value in private and value in sole
-            is_safe = is_private if self._has_control_flow else value not in borrowed
+            if self._has_control_flow:
+                is_safe = value in private and value in sole
+            else:
+                is_safe = value not in borrowed and user not in constant
             return renamed[value] if is_safe else self._copy(renamed[value], user)
 
         for old in graph.nodes:
@@ -79,9 +85,9 @@ class _Copier:
     def _copy(self, value: Value, user: Node) -> Value:
         def copy(x: Array) -> Array:
             # The barrier hides that this changes nothing, and keeps it inside any loop. The number
-            # keeps it from being merged with another copy.
-            is_so = lax.optimization_barrier(np.int32(next(self._numbers))) >= 0
-            return lax.select(is_so, x, lax.full_like(x, 0))
+            # keeps it from being merged with another copy. As a scalar it would go to the host.
+            number = lax.optimization_barrier(np.full([1] * x.ndim, next(self._numbers), np.int32))
+            return lax.select(jnp.broadcast_to(number, x.shape) >= 0, x, lax.full_like(x, 0))
 
         is_scalar = not value.type.shape or not isinstance(value.type.dtype, np.dtype)
         return value if is_scalar else apply(copy, [value], user.source)[0]
@@ -144,6 +150,15 @@ def _maybe_inputs(graph: Graph) -> set[Value]:
                 for result in node.results
                 if any(value in found and _may_hold(value, result) for value in read)
             )
+    return found
+
+
+def _constant_nodes(graph: Graph) -> set[Node]:
+    """Those that depend on no input, and on no barrier."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        if node.op is not lax.optimization_barrier_p and all(v.node in found for v in node.inputs):
+            found.add(node)
     return found
 
 
