@@ -55,11 +55,6 @@ def on_constants(x):
     return taria.nearest_codeword(x, Y), ramp + x[0], paste(ramp, Y), paste(ramp, x)
 
 
-def one_under_two_names(x):
-    twin = lax.optimization_barrier(first := lax.optimization_barrier(x))
-    return jnp.where(first > twin, -twin, first)
-
-
 def two_carries(x, y):
     def step(n, pair):
         return pair[0].at[n].set(y[n]), lax.dynamic_update_slice(pair[1], x[:1], (n, 0))
@@ -74,7 +69,6 @@ CASES = {
     "halves": (halves, V, W),
     "behind_barriers": (behind_barriers, X, Y),
     "on_constants": (on_constants, X),
-    "one_under_two_names": (one_under_two_names, ints(-4, 5, 3, 20)),
     "two_carries": (two_carries, X, Y),
     **{
         f.__name__: (f, X, Y, NONE)

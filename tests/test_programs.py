@@ -4,7 +4,7 @@ import pytest
 from fuzz_programs import check, shrunk
 from support import require_device
 
-from taria.conformance._programs import RUN, generate, shrink
+from taria.conformance._programs import RUN, Program, Step, generate, shrink
 from taria.conformance._programs._ops import OPERATIONS
 from taria.conformance._programs._program import CONTROLS
 from taria.export import _executable, _iree
@@ -45,6 +45,20 @@ def test_shrinking_leaves_only_what_fails():
 @pytest.mark.extended
 def test_a_slice_matches_jax(runnable):
     assert faults(SEEDS, runnable) == []
+
+
+@pytest.mark.extended
+def test_programs_that_need_a_second_try(runnable):
+    """A loop over constants, one tensor under two names, and a slice of a small constant."""
+    steps = {
+        "constant_loop": (Step("table", 0, 0), Step("scan", 2, 2, 0, (Step("cast", 2, 3, 1),))),
+        "twins": (Step("barrier", 1, 0), Step("barrier", 2, 0), Step("select", 2, 3)),
+        "sliced_table": (Step("add_table", 1, 1, 3), Step("splice", 0, 2)),
+    }
+    for name, own in steps.items():
+        program = Program("i32" if name == "twins" else "bf16", (17, 4), own, (len(own) + 1,))
+        (result,) = check({name: program}, [in_process_target(runnable, None)])
+        assert result.status == "matched", result
 
 
 @pytest.mark.extended
