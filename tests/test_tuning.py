@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import build, floats, slow
+from support import SEMANTIC_CHUNK, build, floats, slow
 
 import taria
 from taria.errors import TargetError, UntunedWarning
@@ -135,6 +135,15 @@ def test_a_bad_file(tmp_path, text, message):
         taria.compile(
             chain, floats(2, 13, 18, 24), target="cuda", arch="sm_80", kernels=tmp_path / "k.toml"
         )
+
+
+def test_tables_from_the_first_release_still_apply(cli):
+    """The second is for `decompress_chunk` without the lookup, which a chain could not yet take."""
+    settings = 'algorithm = "rows"\nrows = 8\nvectors = 2\ndepth = 16\nblock_size = 256\n'
+    tables = (f'[vulkan."spirv1.4".{key}]\n{settings}' for key in ("2a1fec016e91", "00c3b9e647af"))
+    Path("k.toml").write_text("format = 1\n" + "".join(tables))
+    dag = cli("export", SEMANTIC_CHUNK, "-t", "vulkan", "--kernels", "k.toml", "--emit", "dag").out
+    assert dag.count("algorithm=rows rows=8 vectors=2 depth=16 block_size=256") == 2
 
 
 def test_a_file_for_another_architecture_gets_a_warning(tmp_path):
