@@ -48,17 +48,17 @@ def test_a_slice_matches_jax(runnable):
 
 
 @pytest.mark.extended
-def test_programs_that_need_a_second_try(runnable):
-    """A loop over constants, one tensor under two names, and a slice of a small constant."""
-    steps = {
-        "constant_loop": (Step("table", 0, 0), Step("scan", 2, 2, 0, (Step("cast", 2, 3, 1),))),
-        "twins": (Step("barrier", 1, 0), Step("barrier", 2, 0), Step("select", 2, 3)),
-        "sliced_table": (Step("add_table", 1, 1, 3), Step("splice", 0, 2)),
-    }
-    for name, own in steps.items():
-        program = Program("i32" if name == "twins" else "bf16", (17, 4), own, (len(own) + 1,))
-        (result,) = check({name: program}, [in_process_target(runnable, None)])
-        assert result.status == "matched", result
+@pytest.mark.parametrize("seed", [135, 783, 1011, 2221, 2268])
+def test_programs_that_iree_rejects_unaided(seed):
+    """Each is alone in its module, so that none profits from another's second try."""
+    assert faults([seed], "cuda") == []
+
+
+@pytest.mark.extended
+def test_a_loop_over_constants():
+    steps = Step("table", 0, 0), Step("scan", 2, 2, 4, (Step("cast", 2, 3, 1),))
+    (result,) = check({"loop": Program("bf16", (16, 16), steps, (2, 3))}, [get_target("cpu")])
+    assert result.status == "matched", result
 
 
 @pytest.mark.extended

@@ -3,9 +3,11 @@
 from iree.compiler import ir
 from iree.compiler.dialects import util
 
+from taria.export._arithmetic import index_constant
 from taria.export._mlir import walk
 
 _REASONS = ("optimization_barrier", "while", "if", "case")
+_CONTROL_FLOW = ("scf.for", "scf.while", "scf.if", "scf.index_switch")
 
 
 def needs_barriers_moved(module: ir.Module) -> bool:
@@ -18,8 +20,7 @@ def move_barriers(module: ir.Module) -> None:
     for function in module.body.operations:
         if function.operation.name == "util.func":
             _drop_barriers(function)
-            if any(each.name.startswith("scf.") for each in walk(function)):
-                _pin_sources(function)
+            _fence_control_flow(function)
 
 
 def _drop_barriers(function: ir.OpView) -> None:
@@ -33,14 +34,12 @@ def _drop_barriers(function: ir.OpView) -> None:
         barrier.erase()
 
 
-def _pin_sources(function: ir.OpView) -> None:
-    """IREE repeats a dispatch that reads nothing beside each use, and fails if a loop lies between.
+def _fence_control_flow(function: ir.OpView) -> None:
+    """IREE may put work from both sides of a loop or branch in one batch, and then fail.
 
-    These barriers are safe: in a function with loops or branches, only copies are updated in place.
+    No batch spans a barrier. These hold only a number, so they give no buffer a second name.
     """
-    for dispatch in [each for each in walk(function) if each.name == "flow.dispatch"]:
-        if not any(isinstance(each.type, ir.RankedTensorType) for each in dispatch.operands):
-            with dispatch.location, ir.InsertionPoint.after(dispatch):
-                for result in dispatch.results:
-                    barrier = util.OptimizationBarrierOp([result.type], [result])
-                    result.replace_all_uses_except(barrier.results[0], barrier.operation)
+    for control in [each for each in walk(function) if each.name in _CONTROL_FLOW]:
+        with control.location, ir.InsertionPoint(control):
+            number = index_constant(0)
+            util.OptimizationBarrierOp([number.type], [number])

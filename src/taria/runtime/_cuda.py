@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_LIBRARY = "nvcuda.dll" if os.name == "nt" else "libcuda.so"  # As IREE names it.
+
 
 class Context:
     """A GPU's context. Any thread may enter it, any number of times.
@@ -18,9 +20,7 @@ class Context:
     _Handle = ctypes.c_void_p  # Destructors enter it at exit, when this module's names are gone.
 
     def __init__(self) -> None:
-        self._driver = ctypes.CDLL(
-            "nvcuda.dll" if os.name == "nt" else "libcuda.so"
-        )  # As IREE does.
+        self._driver = ctypes.CDLL(_LIBRARY)
         self._driver.cuCtxGetCurrent.argtypes = [ctypes.POINTER(self._Handle)]
         self._threads = threading.local()
         self._handle = self._Handle()
