@@ -48,8 +48,8 @@ def test_a_slice_matches_jax(runnable):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("seed", [135, 783, 1011, 2221, 2268])
-def test_programs_that_iree_rejects_unaided(seed):
+@pytest.mark.parametrize("seed", [135, 783, 1640, 2221, 2268, 2358])
+def test_programs_that_iree_rejects_or_gets_wrong_unaided(seed):
     """Each is alone in its module, so that none profits from another's second try."""
     assert faults([seed], "cuda") == []
 

@@ -6,8 +6,9 @@ from iree.compiler.dialects import util
 from taria.export._arithmetic import index_constant
 from taria.export._mlir import walk
 
-_REASONS = ("optimization_barrier", "while", "if", "case")
-_CONTROL_FLOW = ("scf.for", "scf.while", "scf.if", "scf.index_switch")
+# In StableHLO: barriers, and what may become work for the host.
+_REASONS = ("optimization_barrier", "while", "if", "case", "dynamic_slice", "dynamic_update_slice")
+_HOST_WORK = ("scf.for", "scf.while", "scf.if", "scf.index_switch", "flow.tensor.load")
 
 
 def needs_barriers_moved(module: ir.Module) -> bool:
@@ -20,7 +21,7 @@ def move_barriers(module: ir.Module) -> None:
     for function in module.body.operations:
         if function.operation.name == "util.func":
             _drop_barriers(function)
-            _fence_control_flow(function)
+            _fence_host_work(function)
 
 
 def _drop_barriers(function: ir.OpView) -> None:
@@ -34,12 +35,15 @@ def _drop_barriers(function: ir.OpView) -> None:
         barrier.erase()
 
 
-def _fence_control_flow(function: ir.OpView) -> None:
-    """IREE may put work from both sides of a loop or branch in one batch, and then fail.
+def _fence_host_work(function: ir.OpView) -> None:
+    """Keep device work in program order around each loop, branch and read by the host.
 
-    No batch spans a barrier. These hold only a number, so they give no buffer a second name.
+    IREE sorts that work into batches before and after, by what each dispatch reads. It can then
+    put an update in place before an earlier read, or both sides of a loop in one batch. No batch
+    spans a barrier. These hold only a number, so they give no buffer a second name.
     """
-    for control in [each for each in walk(function) if each.name in _CONTROL_FLOW]:
-        with control.location, ir.InsertionPoint(control):
-            number = index_constant(0)
-            util.OptimizationBarrierOp([number.type], [number])
+    for operation in [each for each in walk(function) if each.name in _HOST_WORK]:
+        for place in (ir.InsertionPoint, ir.InsertionPoint.after):
+            with operation.location, place(operation):
+                number = index_constant(0)
+                util.OptimizationBarrierOp([number.type], [number])
