@@ -32,13 +32,18 @@ _CONTROL = (*_LOOPS, lax.cond_p)
 
 def copy_before_updating(graph: Graph) -> Graph:
     """Also where an update would overlap the slice that it comes from, or a kernel's input."""
-    if not any(map(_overwritten, graph.walk())):
-        return graph
-    return _Copier(any(node.op in _CONTROL for node in graph.walk())).protect(graph)
+    if any(node.op in _CONTROL for node in graph.walk()):
+        # IREE rejects a constant that is a result of the function, and that a loop carries too.
+        constant = _constant_nodes(graph)
+        returned = [n for n, value in enumerate(graph.outputs) if value.node in constant]
+        return _Copier(has_control_flow=True).protect(graph, handed_on=returned)
+    if any(map(_overwritten, graph.walk())):
+        return _Copier(has_control_flow=False).protect(graph)
+    return graph
 
 
 class _Copier:
-    def __init__(self, has_control_flow: bool) -> None:
+    def __init__(self, *, has_control_flow: bool) -> None:
         self._has_control_flow = has_control_flow
         self._numbers = itertools.count()
 
@@ -165,7 +170,8 @@ def _constant_nodes(graph: Graph) -> set[Node]:
 def _overlapping(node: Node, inputs: Sequence[Value]) -> list[int]:
     """The inputs that the node might overwrite while it still reads them."""
     if node.op is lax.dynamic_update_slice_p:
-        sources = inputs[1].node.upstream(lambda each: each.op in _VIEWS)
+        same = (*_VIEWS, lax.optimization_barrier_p)
+        sources = inputs[1].node.upstream(lambda each: each.op in same)
         return [1] if any(each.op in _SLICES for each in sources) else []
     memories = list(map(_memory, inputs)) if isinstance(node.op, Kernel) else []
     return [n for n in (_overwritten(node) if memories else ()) if memories.count(memories[n]) > 1]
@@ -173,4 +179,6 @@ def _overlapping(node: Node, inputs: Sequence[Value]) -> list[int]:
 
 def _memory(value: Value) -> Value:
     """The value of which this may be a part."""
+    if value.node.op is lax.optimization_barrier_p:
+        return _memory(value.node.inputs[value.position])
     return _memory(value.node.inputs[0]) if value.node.op in (*_VIEWS, *_SLICES) else value
