@@ -48,7 +48,7 @@ def test_a_slice_matches_jax(runnable):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("seed", [135, 783, 1640, 2221, 2268, 2358, 2544, 2612])
+@pytest.mark.parametrize("seed", [135, 783, 1640, 2221, 2268, 2358, 2544, 2612, 2962])
 def test_programs_that_iree_rejects_or_gets_wrong_unaided(seed):
     """Each is alone in its module, so that none profits from another's second try."""
     assert faults([seed], "cuda") == []

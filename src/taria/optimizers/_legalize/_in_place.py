@@ -6,7 +6,9 @@ module's start, and loses its copy there.
 
 But a loop reads its constants again in the next round, and the result of a loop or a branch can be
 one of its operands under another name. So in a function that has either, an op may overwrite only a
-*private* value: a copy that was made for it, or what an update of such a copy gave.
+*private* value: a copy that was made for it, or what an update of such a copy gave. A constant is
+also copied before a loop or a branch passes it on, or IREE would take the argument that it meets
+there for a constant too, and reject the function.
 """
 
 import itertools
@@ -32,13 +34,9 @@ _CONTROL = (*_LOOPS, lax.cond_p)
 
 def copy_before_updating(graph: Graph) -> Graph:
     """Also where an update would overlap the slice that it comes from, or a kernel's input."""
-    if any(node.op in _CONTROL for node in graph.walk()):
-        # IREE rejects a constant that is a result of the function, and that a loop carries too.
-        constant = _constant_nodes(graph)
-        returned = [n for n, value in enumerate(graph.outputs) if value.node in constant]
-        return _Copier(has_control_flow=True).protect(graph, handed_on=returned)
-    if any(map(_overwritten, graph.walk())):
-        return _Copier(has_control_flow=False).protect(graph)
+    has_control_flow = any(node.op in _CONTROL for node in graph.walk())
+    if has_control_flow or any(map(_overwritten, graph.walk())):
+        return _Copier(has_control_flow=has_control_flow).protect(graph)
     return graph
 
 
@@ -48,7 +46,12 @@ class _Copier:
         self._numbers = itertools.count()
 
     def protect(
-        self, graph: Graph, owned: Collection[Value] = (), handed_on: Collection[int] = ()
+        self,
+        graph: Graph,
+        owned: Collection[Value] = (),
+        handed_on: Collection[int] = (),
+        *,
+        is_body: bool = False,
     ) -> Graph:
         """The `owned` inputs are private, and the outputs that are `handed_on` must be."""
         sole, private = _with_one_heir(graph), set(owned)
@@ -62,18 +65,24 @@ class _Copier:
                 is_safe = value not in borrowed and user not in constant
             return renamed[value] if is_safe else self._copy(renamed[value], user)
 
+        def passed_on(value: Value) -> Value:
+            is_constant = value.node in constant
+            return self._copy(renamed[value], value.node) if is_constant else renamed[value]
+
         for old in graph.nodes:
-            overwritten = _overwritten(old)
-            inputs = [
-                own(v, old) if n in overwritten else renamed[v] for n, v in enumerate(old.inputs)
-            ]
+            overwritten, inputs = _overwritten(old), [renamed[value] for value in old.inputs]
+            for n in overwritten:
+                inputs[n] = own(old.inputs[n], old)
+            for n in sorted(_passed_through(old) - set(overwritten)):
+                inputs[n] = passed_on(old.inputs[n])
             for n in _overlapping(old, inputs):
                 inputs[n] = self._copy(inputs[n], old)
             node = replace(old, inputs=tuple(inputs), attributes=self._bodies(old, overwritten))
             private.update(old.results[n] for n in overwritten.values())
             renamed.update(zip(old.results, node.results, strict=True))
+        plain = passed_on if is_body else renamed.__getitem__
         outputs = [
-            own(value, value.node) if n in handed_on else renamed[value]
+            own(value, value.node) if n in handed_on else plain(value)
             for n, value in enumerate(graph.outputs)
         ]
         return assemble(graph.inputs, outputs)
@@ -81,9 +90,9 @@ class _Copier:
     def _bodies(self, node: Node, overwritten: dict[int, int]) -> dict[str, object]:
         def protect(body: Graph) -> Graph:
             if node.op not in _LOOPS or body is not _round_of(node):
-                return self.protect(body)
+                return self.protect(body, is_body=node.op in _CONTROL)
             carried = [body.inputs[_carries(node)[1][n]] for n in overwritten.values()]
-            return self.protect(body, carried, overwritten.values())
+            return self.protect(body, carried, overwritten.values(), is_body=True)
 
         return map_bodies(node.attributes, Graph, protect)
 
@@ -111,6 +120,19 @@ def _overwritten(node: Node) -> dict[int, int]:
     if isinstance(node.op, Kernel):
         return {count - node.op._kernel.updated + n: n for n in range(node.op._kernel.updated)}
     return {0: 0} if node.op in (lax.dynamic_update_slice_p, *SCATTERS) else {}
+
+
+def _passed_through(node: Node) -> set[int]:
+    """The positions of the inputs that a loop or a branch may give as results, unchanged."""
+    if node.op is lax.cond_p:
+        return {
+            1 + n for b in node.bodies for n, value in enumerate(b.inputs) if value in b.outputs
+        }
+    if node.op not in _LOOPS:
+        return set()
+    body, (outer, inner) = _round_of(node), _carries(node)
+    first = outer.start - inner.start  # Where the body's constants start among the node's inputs.
+    return {*outer, *(first + n for n in range(inner.start) if body.inputs[n] in body.outputs)}
 
 
 def _round_of(loop: Node) -> Graph:
