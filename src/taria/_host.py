@@ -18,6 +18,7 @@ _X86_LEVELS = {
     "x86-64-v3": ("AVX2", "FMA3", "F16C"),
     "x86-64-v4": ("AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
 }
+ARCH_DRIVERS = ("cuda", "hip")  # Those that report a GPU's architecture.
 _GPU = re.compile(r"^# --device=(\S+)\n#\s+(.*)\n((?:(?!# --device).*\n)*)", re.MULTILINE)
 
 
@@ -59,7 +60,7 @@ def device_names(driver: str) -> list[str]:
 
 @cache
 def gpus(driver: str) -> tuple[Gpu, ...]:
-    """Those of "cuda" or "hip", the default one first.
+    """Those of one of `ARCH_DRIVERS`, the default one first.
 
     Another process asks, because one that has started such a driver can no longer fork workers.
     """

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from taria._files import InputFile
-from taria._host import device_names, gpus
+from taria._host import ARCH_DRIVERS, device_names, gpus
 from taria._text import inert
 from taria.runtime import load
 from taria.targets import VectorUnit, get_target, target_names
@@ -78,7 +78,7 @@ def targets() -> None:
         target = get_target(name)
         if isinstance(target.hardware, VectorUnit):
             devices = [f"this CPU ({get_target('cpu', 'host').arch})"]
-        elif target.driver in ("cuda", "hip"):
+        elif target.driver in ARCH_DRIVERS:
             devices = list(map(str, gpus(target.driver)))
         else:
             devices = device_names(target.driver)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from taria._files import PathLike, read_bytes, write_atomically
-from taria._host import fitting_arch, gpus, host_archs
+from taria._host import ARCH_DRIVERS, fitting_arch, gpus, host_archs
 from taria.errors import ArgumentError, DeviceError, ModuleError, _choices_hint
 from taria.runtime import _container, _device, _fork
 from taria.runtime._container import Parameters
@@ -166,7 +166,7 @@ class Module:
     def _check_gpu(self) -> None:
         """A driver that rejects code for another architecture does not say so."""
         driver, _, place = self._device.partition("://")
-        for number, gpu in enumerate(gpus(driver) if driver in ("cuda", "hip") else ()):
+        for number, gpu in enumerate(gpus(driver) if driver in ARCH_DRIVERS else ()):
             is_ours = gpu.uri == self._device or (place or "0") == str(number)
             if is_ours and not fitting_arch(gpu, [self.arch]):
                 raise DeviceError(

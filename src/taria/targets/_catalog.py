@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from taria._files import PathLike
-from taria._host import host_archs
+from taria._host import ARCH_DRIVERS, host_archs
 from taria._plugins import load_plugins
 from taria.errors import TargetError, _choices_hint
 from taria.targets._detect import best_device, gpu_arch
@@ -143,7 +143,7 @@ def _choose_arch(variants: Iterable[Target], arch: str | None) -> Target:
     wanted = arch.strip().lower()
     if wanted == "host" and default.family == "cpu":
         wanted = host_archs()[-1]
-    elif wanted == "host" and default.driver in ("cuda", "hip"):
+    elif wanted == "host" and default.driver in ARCH_DRIVERS:
         if not (detected := gpu_arch(default.name, default.driver, list(archs))):
             raise TargetError(
                 f"there is no {default.vendor} GPU here, so no host architecture",

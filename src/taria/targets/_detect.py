@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from taria._host import device_names, fitting_arch, gpus, host_archs
+from taria._host import ARCH_DRIVERS, device_names, fitting_arch, gpus, host_archs
 from taria.errors import TargetError
 
 _SOFTWARE_RENDERERS = ("llvmpipe", "lavapipe", "swiftshader")
@@ -26,7 +26,7 @@ class Detection(NamedTuple):
 
 def gpu_arch(target: str, driver: str, archs: Sequence[str]) -> str | None:
     """The one that suits a driver's default GPU, or None if it has no GPU to ask."""
-    if driver not in ("cuda", "hip") or not (found := gpus(driver)):
+    if driver not in ARCH_DRIVERS or not (found := gpus(driver)):
         return None
     if arch := fitting_arch(found[0], archs):
         return arch

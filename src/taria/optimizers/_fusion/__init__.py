@@ -45,10 +45,8 @@ def find_sites(graph: Graph, target: Target) -> Iterator[Site]:
     for user, inputs in [*((node, node.inputs) for node in graph.nodes), (None, graph.outputs)]:
         for value in inputs:
             users[value.node].append(user)
-    order, on_gpu = (
-        {node: n for n, node in enumerate(users)},
-        isinstance(target.hardware, GpuLimits),
-    )
+    order = {node: n for n, node in enumerate(users)}
+    on_gpu = isinstance(target.hardware, GpuLimits)
     around = Surroundings(users, order, target, takes_lookups=on_gpu)  # It is launches that cost.
     barren: set[Node] = set()
     needed = {value.node for value in graph.outputs}

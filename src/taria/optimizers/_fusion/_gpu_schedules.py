@@ -53,9 +53,9 @@ def _candidates(site: Site, limits: GpuLimits) -> Iterator[Schedule]:
                 depth=depth,
                 block_size=min(threads, limits.block_size),
             )
-    for rows, vectors, depth in itertools.product((4, 8), (1, 2, 4), (256, 512)):
-        if not site.convolution:
-            threads = min(256, limits.block_size)
+    if not site.convolution:
+        threads = min(256, limits.block_size)
+        for rows, vectors, depth in itertools.product((4, 8), (1, 2, 4), (256, 512)):
             yield Schedule(
                 algorithm="split", rows=rows, vectors=vectors, depth=depth, block_size=threads
             )
