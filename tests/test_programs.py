@@ -7,7 +7,10 @@ from support import require_device
 from taria.conformance._programs import RUN, Program, Step, generate, shrink
 from taria.conformance._programs._ops import OPERATIONS
 from taria.conformance._programs._program import CONTROLS
-from taria.export import _executable, _iree
+from taria.export import _backends, _barriers, _executable
+from taria.export._mlir import walk
+from taria.pipeline._build import Build
+from taria.pipeline._trace import trace_model
 from taria.targets import get_target
 from taria.targets._catalog import in_process_target
 
@@ -62,6 +65,30 @@ def test_a_loop_over_constants():
 
 
 @pytest.mark.extended
+def test_a_loop_that_passes_on_a_table_of_bf16():
+    require_device("vulkan")
+    program = Program("bf16", (5, 7), (Step("table", 1, 0, 2), Step("while", 2, 2)), (3,))
+    (result,) = check({"loop": program}, [get_target("vulkan")])
+    assert result.status == "matched", result
+
+
+@pytest.mark.extended
+def test_a_vulkan_module_asks_for_one_queue(monkeypatch):
+    """With two, IREE's driver loses the device now and then, which no test could rely on seeing."""
+    queues = []
+
+    def record(module, job):
+        for operation in walk(module):
+            if operation.name.startswith("hal.device.queue."):
+                queues.append(operation.operands[1].owner.attributes["value"].value)
+
+    monkeypatch.setattr(_backends, "_PASSES", (*_backends._PASSES, _backends.Pass("hal", record)))
+    case = generate(264).case("loops")
+    Build(trace_model(case.function, case.arguments), get_target("vulkan")).module(cached=False)
+    assert len(queues) > 10 and set(queues) == {1}
+
+
+@pytest.mark.extended
 def test_it_finds_kernels_that_ignore_offsets(monkeypatch):
     monkeypatch.setattr(_executable, "is_llvm_gpu", lambda target: False)
     assert faults(range(4), "cuda")
@@ -69,7 +96,7 @@ def test_it_finds_kernels_that_ignore_offsets(monkeypatch):
 
 @pytest.mark.extended
 def test_it_finds_and_shrinks_scatters_that_share_a_buffer(monkeypatch):
-    monkeypatch.setattr(_iree, "needs_barriers_moved", lambda module: False)
+    monkeypatch.setattr(_barriers, "needs_barriers_moved", lambda module: False)
     (fault,) = faults([14], "cpu")
     small = shrunk(generate(14), get_target("cpu"), fault.status)
     assert ops(small.steps).count("histogram") == 2 and len(small.results) == 1

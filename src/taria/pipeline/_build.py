@@ -13,8 +13,9 @@ from taria._version import __version__
 from taria.dsl import f32
 from taria.dsl._entry import Entry
 from taria.errors import TargetError
+from taria.export._backends import Dispatches, Unit
 from taria.export._emit import emit
-from taria.export._iree import Compilation, Dispatches, Unit
+from taria.export._iree import Compilation
 from taria.export._mlir import to_text
 from taria.export._xla import serialize
 from taria.lang import Kernel

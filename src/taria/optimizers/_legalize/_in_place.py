@@ -20,6 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from taria.dsl import bf16, i16
 from taria.lang import Kernel
 from taria.optimizers._legalize._indexing import SCATTERS
 from taria.trace import Graph, Node, Op, Value
@@ -98,6 +99,8 @@ class _Copier:
 
     def _copy(self, value: Value, user: Node) -> Value:
         def copy(x: Array) -> Array:
+            if x.dtype == bf16:  # SPIR-V can only store it.
+                return copy(x.view(i16)).view(bf16)
             # The barrier hides that this changes nothing, and keeps it inside any loop. The number
             # keeps it from being merged with another copy. As a scalar it would go to the host.
             number = lax.optimization_barrier(np.full([1] * x.ndim, next(self._numbers), np.int32))
