@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from taria._codecs._field import _format as fmt
 from taria._weights import write_weights
-from taria.codecs._field import _format as fmt
 from taria.training._field import _distributions, _examples, _network, record
 
 # The share of the examples and of the steps, and the learning rate.

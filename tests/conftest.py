@@ -11,9 +11,10 @@ import pytest
 from hypothesis import settings
 from support import FIELDS, STAND_IN, extended, require, require_device
 
+from taria._codecs._field import _arrays
+from taria._container import _grid
 from taria._host import gpus
 from taria.cli import main
-from taria.codecs import _field, _grid
 
 # XLA is only the reference here, and optimizing its many tiny programs would double the run.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
@@ -74,7 +75,7 @@ def fields():
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Many chunks, and several slabs, from small arrays."""
-    monkeypatch.setattr(_field, "CHUNK_VALUES", 256)
+    monkeypatch.setattr(_arrays, "CHUNK_VALUES", 256)
     monkeypatch.setattr(_grid, "SLAB_BYTES", 2500)
 
 

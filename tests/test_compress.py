@@ -14,8 +14,10 @@ from hypothesis.extra import numpy as arrays
 from trz_support import assert_same, assert_within, smooth
 
 import taria
-from taria.codecs import Reader, _field, _parallel
-from taria.codecs._bounds import Bound
+from taria._codecs import _field
+from taria._workflows import _threads
+from taria._workflows._request import Bound
+from taria.codecs import Reader
 from taria.errors import ArgumentError, FileError, StreamError, TargetError
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
@@ -112,22 +114,22 @@ def test_one_chunk_is_neither_copied_nor_sent_to_a_thread(monkeypatch):
 def test_the_bytes_do_not_depend_on_the_thread_count(monkeypatch):
     a, blobs = smooth(50, 60), set()
     for cores in (1, 5):
-        monkeypatch.setattr(_parallel, "_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(_threads, "_cores", lambda cores=cores: cores)
         blobs.add(taria.compress(a, rel_error=1e-3))
     assert len(blobs) == 1
 
 
 def test_jobs_are_drawn_only_a_little_ahead(monkeypatch):
-    monkeypatch.setattr(_parallel, "_cores", lambda: 200)
+    monkeypatch.setattr(_threads, "_cores", lambda: 200)
     drawn = []
     jobs = (drawn.append(n) or (lambda n=n: n) for n in range(100))
-    for expected, result in enumerate(_parallel.in_order(jobs, 100, chunk_bytes=4 << 20)):
+    for expected, result in enumerate(_threads.in_order(jobs, 100, chunk_bytes=4 << 20)):
         assert result == expected and len(drawn) - result <= 12
 
 
 def test_the_thread_cap_is_obeyed(monkeypatch):
     monkeypatch.setenv("TARIA_THREADS", "1")
-    assert set(_parallel.in_order([threading.get_ident] * 9, 9, 1)) == {threading.get_ident()}
+    assert set(_threads.in_order([threading.get_ident] * 9, 9, 1)) == {threading.get_ident()}
 
 
 def test_named_arrays():

@@ -17,8 +17,9 @@ import safetensors.numpy
 from trz_support import assert_fails_cleanly, assert_same, assert_within, directory, smooth, succeed
 
 import taria
-from taria import _files
-from taria.codecs import Reader, _field
+from taria._codecs import _field
+from taria._files import _output
+from taria.codecs import Reader
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 
@@ -162,7 +163,7 @@ def files(cli):
         ("compress cut.npz -o b.trz", "cannot read cut.npz"),
         ("compress flipped.npz -o b.trz", "Bad CRC-32"),
         ("compress pickle.npz", "'x.npy' in pickle.npz holds pickled"),
-        ("compress notes.npz", "cannot read 'notes.txt' in notes.npz"),
+        ("compress notes.npz", "'notes.txt' in notes.npz is not a .npy file"),
         ("compress cut.safetensors -o b.trz", "its header describes"),
         ("compress f4.safetensors", "'x' has the dtype 'F4'"),
         ("decompress a.npy -o b.npy", "not a .trz file"),
@@ -194,7 +195,7 @@ def drafts(request, monkeypatch):
     if request.param == "unlinkable":
         monkeypatch.setattr(os, "link", refuse)
     if request.param == "named":
-        monkeypatch.setattr(_files, "_open_nameless", lambda directory: None)
+        monkeypatch.setattr(_output, "_open_nameless", lambda directory: None)
 
 
 def test_an_output_is_replaced_whole_or_not_at_all(cli, files, drafts, monkeypatch):
@@ -247,6 +248,6 @@ main("compress a.npy --force".split())
     assert process.returncode == -signal.SIGKILL, process.stderr
     assert process.stdout.count("wrote") == 2
     after = directory()
-    if _files._open_nameless(Path()) is None:
+    if _output._open_nameless(Path()) is None:
         after = {name: data for name, data in after.items() if not name.endswith(".part")}
     assert after == before

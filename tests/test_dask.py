@@ -16,7 +16,7 @@ from trz_support import assert_fails_cleanly, assert_same, smooth, succeed, weat
 
 import taria
 from taria import Tensor, f32
-from taria.codecs import _cluster
+from taria._workflows import _cluster
 from taria.errors import ArgumentError, ClusterError
 from taria.integrations.dask import from_trz, map_axis, to_trz
 from taria.runtime import _device

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from trz_support import assert_same, smooth
 
 import taria
-from taria.codecs._field import FieldCodec, Missing, Settings
-from taria.codecs._field._layout import Mode
+from taria._codecs._field import FieldCodec
+from taria._codecs._field._layout import Mode
+from taria._container import Missing, Settings
 
 BF16 = ml_dtypes.bfloat16
 FLOATS = [np.float16, BF16, np.float32, np.float64]

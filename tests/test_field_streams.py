@@ -15,9 +15,10 @@ from support import ROOT, TARGETS, assert_launches, require_device, require_vulk
 from trz_support import assert_same, assert_within, smooth
 
 import taria
+from taria._codecs._field import FIELD_1, FieldCodec
+from taria._codecs._field._layout import Mode
+from taria._container import Settings
 from taria.codecs import image_model
-from taria.codecs._field import FieldCodec, Settings, model_hash
-from taria.codecs._field._layout import Mode
 from taria.errors import StreamError
 from taria.targets import get_target
 
@@ -62,7 +63,7 @@ def digest(named):
 
 
 def test_the_weights_are_those_that_stored_files_name():
-    assert model_hash().hex() == json.loads((GOLDEN / "trz.json").read_text())["weights"]
+    assert FIELD_1.digest.hex() == json.loads((GOLDEN / "trz.json").read_text())["weights"]
 
 
 @pytest.mark.parametrize("name", OPTIONS)
@@ -161,7 +162,7 @@ def test_a_damaged_cache_entry_is_compiled_again(tmp_path, monkeypatch):
 
 if __name__ == "__main__":  # Add the golden files that are missing. Released ones never change.
     path = GOLDEN / "trz.json"
-    digests = json.loads(path.read_text()) if path.exists() else {"weights": model_hash().hex()}
+    digests = json.loads(path.read_text()) if path.exists() else {"weights": FIELD_1.digest.hex()}
     for name in sorted(OPTIONS.keys() - digests.keys()):
         (GOLDEN / f"{name}.trz").write_bytes(blob := taria.compress(arrays(), **OPTIONS[name]))
         digests[name] = digest(taria.decompress(blob))

@@ -17,10 +17,10 @@ from trz_support import smooth
 
 import taria
 from taria import evaluation, nn
-from taria._images import read_picture
+from taria._container._grid import Grid
+from taria._container._header import pack, read_header
+from taria._formats._pictures import read_picture
 from taria.codecs import image_model
-from taria.codecs._grid import Grid
-from taria.codecs._header import pack, read_header
 from taria.errors import ArgumentError, StreamError
 
 GOLDEN = Path(__file__).parent / "golden"

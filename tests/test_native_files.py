@@ -33,8 +33,9 @@ from trz_support import (
 )
 
 import taria
-from taria.codecs import Reader, _archive, _header
-from taria.codecs._formats import _bands, _disk
+from taria._container import _archive, _header
+from taria._formats import _bands, _disk
+from taria.codecs import Reader
 
 pytestmark = [
     pytest.mark.usefixtures("small_chunks"),
@@ -340,7 +341,7 @@ def test_an_interruption_leaves_the_old_output(cli, monkeypatch, suffix):
     Path("a.trz").write_bytes(taria.compress({"t": smooth(40, 40)}))
     succeed(cli, f"decompress a.trz -o a.{suffix}")
     succeed(cli, f"decompress a.trz -o a.{suffix} --force")
-    before, decode = directory(), _archive.Archive._decode
+    before, decode = directory(), _archive.Archive.decode
     assert not any(".part" in name for name in before)
 
     def interrupted(self, codec, position, number):
@@ -348,6 +349,6 @@ def test_an_interruption_leaves_the_old_output(cli, monkeypatch, suffix):
             raise KeyboardInterrupt
         return decode(self, codec, position, number)
 
-    monkeypatch.setattr(_archive.Archive, "_decode", interrupted)
+    monkeypatch.setattr(_archive.Archive, "decode", interrupted)
     assert cli("decompress", "a.trz", "-o", f"a.{suffix}", "--force").status == 130
     assert directory() == before

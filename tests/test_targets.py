@@ -14,10 +14,10 @@ from support import ROOT, SEMANTIC_CHUNK, floats, require_tool, require_vulkan
 from trz_support import assert_fails_cleanly, succeed
 
 import taria
+from taria._codecs._choice import Choice
+from taria._codecs._registry import shipped_codec
 from taria._host import parse_gpus
 from taria._plugins import load_plugins
-from taria.codecs._choice import Choice
-from taria.codecs._models import shipped_codec
 from taria.errors import TargetError
 from taria.targets import Target, _catalog, _detect, get_target, register_target, target_names
 from taria.targets._catalog import arch_names, in_process_target

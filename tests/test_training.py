@@ -130,7 +130,7 @@ def test_a_resumed_run_equals_an_unbroken_one_and_nan_keeps_the_checkpoint(tmp_p
     [
         ("bad.png", b"\x89PNG\r\n\x1a\n" + bytes(30), "bad.png"),
         ("bad.JPG", b"", "bad.JPG is not a PNG or JPEG"),
-        ("bad.npy", b"?", "cannot read photos/bad.npy"),
+        ("bad.npy", b"?", "photos/bad.npy is not a .npy file"),
         ("nan.npy", np.full((9, 9, 3), np.nan), "nan.npy has NaN"),
         ("wide.npy", np.zeros((9, 9, 5)), r"wide.npy has the shape (9, 9, 5)"),
     ],

@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 from trz_support import assert_same, smooth
 
 import taria
-from taria.codecs import Reader, _dtypes, _field
-from taria.codecs._archive import Archive
-from taria.codecs._grid import Grid, box_shape
-from taria.codecs._header import INDEX_ROW, Entry, Header, pack, read_header
-from taria.codecs._wire import Cursor, varint
+from taria._codecs import _field
+from taria._container import Settings, _dtypes
+from taria._container._archive import Archive
+from taria._container._grid import Grid, box_shape
+from taria._container._header import INDEX_ROW, Entry, Header, pack, read_header
+from taria._container._wire import Cursor, varint
+from taria.codecs import Reader
 from taria.errors import StreamError
 
 MILLION = 1 << 20
@@ -69,7 +71,7 @@ def test_the_layout_is_as_specified():
     description = b"".join(
         [
             b"\0\1\5\3<f4\2\2\xac\2\1\1\5field\x08",
-            _field.model_hash()[:8],
+            _field.FIELD_1.digest[:8],
             struct.pack("<dBfB", 0.5, 4, 2, 0),
         ]
     )
@@ -111,7 +113,7 @@ def test_every_truncation_is_named(blob):
         taria.decompress(blob + b"\r\n")
 
 
-MODEL = _field.model_hash()[:8]
+MODEL = _field.FIELD_1.digest[:8]
 ENTRY = Entry(name="x", dtype=np.dtype("f4"), grid=Grid((4,), (1,)), codec="field", model=b"")
 
 
@@ -188,7 +190,7 @@ def test_a_forged_dtype(text):
 
 def test_there_is_room_for_what_this_version_does_not_know():
     a = smooth(4)
-    payload, _ = _field.FieldCodec("cpu").encode(a, _field.Settings())
+    payload, _ = _field.FieldCodec("cpu").encode(a, Settings())
     known = replace(ENTRY, name="group/x", metadata={"dimensions": ["t"], "future": 1})
     unknown = replace(ENTRY, codec="image", bound=math.inf)
     metadata = {"attributes": {"title": "é"}, "groups": {"group": {"n": 1}}}
@@ -199,7 +201,7 @@ def test_there_is_room_for_what_this_version_does_not_know():
 
 def test_offsets_and_sizes_pass_32_bits(tmp_path):
     a = smooth(1024)
-    payload, _ = _field.FieldCodec("cpu").encode(a, _field.Settings())
+    payload, _ = _field.FieldCodec("cpu").encode(a, Settings())
     huge = replace(ENTRY, name="huge", grid=Grid((1 << 33,), (1 << 13,)), model=MODEL)
     last = replace(ENTRY, grid=Grid((1024,), (1,)), model=MODEL)
     index = INDEX_ROW.pack(MILLION, 0) * (1 << 13) + INDEX_ROW.pack(

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from trz_support import assert_same, assert_within, smooth, succeed, weather
 
 import taria
-from taria.codecs._archive import Archive
+from taria._container._archive import Archive
 from taria.errors import ArgumentError, StreamError
 from taria.integrations import numcodecs as v2
 from taria.integrations.xarray import zarr_encoding
@@ -173,13 +173,13 @@ def test_to_zarr_with_one_line_changed(tmp_path):
 def test_xarray_decodes_only_what_is_indexed(cli, small_chunks, monkeypatch):
     weather().to_netcdf("a.nc")
     succeed(cli, "compress a.nc -o A.TRZ")
-    decoded, decode = [], Archive._decode
+    decoded, decode = [], Archive.decode
 
     def counting(self, codec, position, number):
         decoded.append(self.entries[position].name)
         return decode(self, codec, position, number)
 
-    monkeypatch.setattr(Archive, "_decode", counting)
+    monkeypatch.setattr(Archive, "decode", counting)
     with xr.open_dataset("A.TRZ", drop_variables="count") as dataset:
         assert set(decoded) == {"time", "x"} and "count" not in dataset
         assert dataset.t[1, 2, 3] == weather().t[1, 2, 3] and decoded.count("t") == 1

@@ -10,7 +10,8 @@ from taria._version import __version__ as __version__
 from taria.errors import TariaError
 
 if TYPE_CHECKING:
-    from taria.codecs import compress, decompress
+    from taria._workflows import Exported, export_model, inspect_file
+    from taria.codecs import compress, compress_file, decompress, decompress_file
     from taria.dsl import (
         Tensor,
         bf16,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from taria.trace import op
 
 __all__ = [
+    "Exported",
     "Module",
     "TariaError",
     "Tensor",
@@ -41,7 +43,10 @@ __all__ = [
     "bool_",
     "compile",
     "compress",
+    "compress_file",
     "decompress",
+    "decompress_file",
+    "export_model",
     "f16",
     "f32",
     "f64",
@@ -50,6 +55,7 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "inspect_file",
     "jit",
     "load",
     "lower",
@@ -84,7 +90,12 @@ _HOMES = {
     "Module": "runtime",
     "load": "runtime",
     "compress": "codecs",
+    "compress_file": "codecs",
     "decompress": "codecs",
+    "decompress_file": "codecs",
+    "Exported": "_workflows",
+    "export_model": "_workflows",
+    "inspect_file": "_workflows",
     "op": "trace",
     "compile": "pipeline",
     "jit": "pipeline",

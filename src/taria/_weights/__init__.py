@@ -1,5 +1,6 @@
 """Weights in safetensors files: those that ship in this directory, and a user's own."""
 
+import hashlib
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -31,6 +32,16 @@ def parse_weights(data: bytes, name: PathLike) -> Weights:
 
 def write_weights(path: PathLike, weights: Weights) -> None:
     write_atomically({Path(path): safetensors.numpy.save(weights)})
+
+
+def hash_weights(data: bytes) -> bytes:
+    """The SHA-256 of a file of weights, by which modules and .trz files know them."""
+    return hashlib.sha256(data).digest()
+
+
+@cache
+def shipped_hash(name: str) -> bytes:
+    return hash_weights(read_bytes(shipped_path(name)))
 
 
 def shipped_path(name: str) -> Path:

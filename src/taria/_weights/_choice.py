@@ -1,6 +1,5 @@
 """Which weights a model file loads: its own, or those that the caller puts in their place."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from taria._files import PathLike, read_bytes
-from taria._weights import Weights, parse_weights
+from taria._weights import Weights, hash_weights, parse_weights
 from taria.errors import ModelError
 
 
@@ -21,7 +20,7 @@ class Choice:
     def digest(self) -> str:
         """The SHA-256 of the file that was loaded, or of the hashes of several. Empty for none."""
         first, *others = self.hashes.values() or [""]
-        return hashlib.sha256("".join([first, *others]).encode()).hexdigest() if others else first
+        return hash_weights("".join([first, *others]).encode()).hex() if others else first
 
 
 _current: ContextVar[Choice | None] = ContextVar("weights", default=None)
@@ -41,7 +40,7 @@ def chosen_weights(path: PathLike) -> tuple[Weights, PathLike]:
     choice = _current.get() or Choice(None)
     source = path if choice.replacement is None else choice.replacement
     data = read_bytes(source)
-    choice.hashes[Path(path)] = hashlib.sha256(data).hexdigest()
+    choice.hashes[Path(path)] = hash_weights(data).hex()
     if choice.replacement is not None and len(choice.hashes) > 1:
         raise ModelError(f"the model loads several files, so {source} cannot stand for its weights")
     return parse_weights(data, source), source

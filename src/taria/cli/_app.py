@@ -4,6 +4,7 @@ import io
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated
@@ -54,11 +55,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):  # A name need not suit the terminal's encoding.
             stream.reconfigure(errors="backslashreplace")
     try:
-        with _terminating_cleanly():
+        with _terminating_cleanly(), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
             _app(arguments, prog_name="taria")
     except TariaError as error:
         print(f"error: {inert(str(error))}", file=sys.stderr)
         sys.exit(1)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {inert(str(message))}", file=sys.stderr)
 
 
 @contextmanager

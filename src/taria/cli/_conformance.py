@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from taria._files import check_writable, write_atomically
-from taria.cli._targets import ArchOption, TargetsOption, resolve_targets
+from taria.cli._targets import ArchOption, TargetsOption, split_targets
 from taria.errors import ArgumentError
 from taria.runtime._check import check_bundle, report
 from taria.targets import get_target
-from taria.targets._catalog import in_process_target
+from taria.targets._catalog import in_process_target, resolve_targets
 
 _ALL = ["cpu", "vulkan", "cuda", "rocm", "metal"]
 
@@ -40,7 +40,8 @@ def conformance(
     from taria.conformance._bundle import build_bundle  # JAX takes a second to import.
     from taria.conformance._suite import all_cases, quick_cases
 
-    targets = resolve_targets(target or _ALL, arch, get_target if bundle else in_process_target)
+    names = split_targets(target or _ALL)
+    targets = resolve_targets(names, arch, get_target if bundle else in_process_target)
     try:
         cases = [c for c in (quick_cases() if quick else all_cases()) if re.search(match, c.name)]
     except re.error as error:

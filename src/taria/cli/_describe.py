@@ -1,16 +1,16 @@
 """`taria inspect` and `taria targets`."""
 
 import json
-from contextlib import closing
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from taria._files import InputFile
 from taria._host import ARCH_DRIVERS, device_names, gpus
 from taria._text import inert
-from taria.runtime import load
+from taria.cli._progress import byte_progress
+from taria.runtime import Module, load
 from taria.targets import VectorUnit, get_target, target_names
 from taria.targets._catalog import arch_names
 
@@ -23,34 +23,23 @@ def inspect(
     ] = False,
 ) -> None:
     """Show the arrays of a .trz, or the target, functions and dispatches of a compiled module."""
-    from taria.cli._describe_trz import inspect_trz
+    from taria._workflows import inspect_file, is_trz
+    from taria.cli._describe_trz import print_trz
 
-    if _is_trz(file):
-        inspect_trz(file, as_json=as_json, verify=verify)
-    else:
-        _inspect_module(file, as_json=as_json)
-
-
-def _is_trz(file: Path) -> bool:
-    from taria.codecs._header import MAGIC
-
-    if file.suffix.lower() == ".trz":
-        return True
-    if not file.is_file():
-        return False
-    with closing(InputFile(file)) as source:
-        return source.read(0, len(MAGIC)) == MAGIC
-
-
-def _inspect_module(file: Path, *, as_json: bool) -> None:
-    module = load(file)
-    size = len(bytes(module))
-    if as_json:
-        facts = {**module._manifest.to_json(), "bytes": size, "sha256": module.checksum}
-        print(json.dumps(facts, indent=2))
+    if not (as_json or is_trz(file)):
+        _print_module(load(file))
         return
+    with byte_progress("verifying") if verify else nullcontext() as progress:
+        facts = inspect_file(file, verify=verify, progress=progress)
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        print_trz(facts)
+
+
+def _print_module(module: Module) -> None:
     print(inert(f"target    {module.target} ({module.arch})"))
-    print(f"size      {size:,} bytes")
+    print(f"size      {len(bytes(module)):,} bytes")
     print(f"checksum  sha256 {module.checksum} (matches)")
     if module._manifest.weights:
         print(f"weights   sha256 {inert(module._manifest.weights)}")

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from taria._files import write_atomically
+from taria._files import check_outputs, write_atomically
 from taria.cli._compress import TargetOption, WeightsOption
-from taria.cli._paths import check_outputs
 from taria.cli._progress import step_progress
 from taria.cli._targets import explain_auto
 from taria.errors import FileError
@@ -28,7 +27,7 @@ def evaluate(
 ) -> None:
     """Measure a model on your data: beside JPEG and WebP for images, SZ3 and SPERR for arrays."""
     from taria import evaluation
-    from taria._datasets import find_samples
+    from taria._formats import find_samples
     from taria.evaluation._report import PLOT_FORMATS, table
 
     paths, format = find_samples(data), plot_file.suffix.lower()[1:] if plot_file else "png"

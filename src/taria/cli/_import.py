@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from taria._files import write_atomically
-from taria.cli._paths import check_new_output
 from taria.cli._progress import working
 
 
@@ -19,19 +17,8 @@ def import_checkpoint(
     force: Annotated[bool, typer.Option("--force", help="Replace outputs that exist.")] = False,
 ) -> None:
     """Convert a CompressAI checkpoint into a model file (.py) and its weights (.safetensors)."""
-    stem = output or Path(checkpoint.name)
-    while stem.suffix.lower() in (".py", ".safetensors", ".tar", ".pth", ".pt", ".ckpt"):
-        stem = stem.with_suffix("")
-    model, weights = (Path(f"{stem}{suffix}") for suffix in (".py", ".safetensors"))
-    for path in (model, weights):
-        check_new_output(path, inputs=[checkpoint], force=force)
-
-    import safetensors.numpy
-
-    from taria._weights._modules import weights_of  # These import JAX.
-    from taria.importing import from_compressai
+    from taria import importing  # This imports JAX, which takes a second.
 
     with working("importing"):
-        codec, architecture, source = from_compressai(checkpoint)
-    write_atomically({model: source.encode(), weights: safetensors.numpy.save(weights_of(codec))})
+        architecture, model, weights = importing.import_checkpoint(checkpoint, output, force=force)
     print(f"imported {architecture}: wrote {model} and {weights}")

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from taria._files import read_bytes, write_atomically
-from taria.cli._paths import check_new_output
+from taria._files import check_new_output, read_bytes, write_atomically
 from taria.errors import FileError
 
 _STARTERS = Path(__file__).with_name("_starters")

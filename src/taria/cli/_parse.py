@@ -1,12 +1,8 @@
-"""Numbers, sizes, bounds and dtypes, as people type them."""
+"""Numbers, sizes and bounds, as people type them."""
 
 import re
-from typing import Any
-
-import numpy as np
 
 from taria.errors import ArgumentError
-from taria.runtime._types import DTYPES
 
 
 def parse_number(text: str, role: str) -> float:
@@ -37,21 +33,3 @@ def parse_sizes(text: str | None, option: str = "--size") -> list[int] | None:
     if not all(re.fullmatch(r"[1-9][0-9]{0,17}", size) for size in sizes):
         raise ArgumentError(f"{option} takes whole numbers from 1, such as 512,768, not {text!r}")
     return list(map(int, sizes))
-
-
-def parse_dtype(text: str) -> np.dtype[Any]:
-    """NumPy's names, and Taria's. They disagree on two."""
-    name = text.strip()
-    if name.lower() in ("i8", "u8", "float", "int"):
-        raise ArgumentError(
-            f"the width of the dtype {name!r} is ambiguous",
-            hint="give it in bits, as in int8, int64 or float32",
-        )
-    for spelling in (name, name.lower()):
-        try:
-            dtype = np.dtype(DTYPES.get(spelling, spelling))
-        except (SyntaxError, TypeError, ValueError):
-            continue
-        if dtype.kind in "biufc" or dtype == DTYPES["bf16"]:
-            return dtype
-    raise ArgumentError(f"unknown dtype {text!r}", hint="such as float32, int16, or >f4")

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def byte_progress(activity: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A function to call with each further count of bytes done."""
+def byte_progress(activity: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A function to call with the bytes that are done, and the total."""
     if not sys.stderr.isatty():
-        yield lambda count: None
+        yield None
         return
     from rich import progress  # Scripts are spared the import.
     from rich.console import Console
@@ -20,8 +20,8 @@ def byte_progress(activity: str, total: int) -> Iterator[Callable[[int], None]]:
         progress.TransferSpeedColumn(),
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(activity, total=total)
-        yield lambda count: bar.advance(task, count)
+        task = bar.add_task(activity, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 @contextmanager
@@ -47,10 +47,10 @@ def step_progress(activity: str, total: int) -> Iterator[Callable[[int, str], No
 
 
 @contextmanager
-def working(activity: str) -> Iterator[None]:
-    """A spinner and a clock, for work of unknown length."""
+def working(activity: str) -> Iterator[Callable[[str], None]]:
+    """A spinner and a clock, for work of unknown length. Call the result to rename the work."""
     if not sys.stderr.isatty():
-        yield
+        yield lambda activity: None
         return
     from rich import progress
     from rich.console import Console
@@ -61,5 +61,5 @@ def working(activity: str) -> Iterator[None]:
         progress.TimeElapsedColumn(),
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as spinner:
-        spinner.add_task(activity, total=None)
-        yield
+        task = spinner.add_task(activity, total=None)
+        yield lambda activity: spinner.update(task, description=activity)

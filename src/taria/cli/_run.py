@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from taria._files import write_atomically
-from taria.cli._paths import array_bytes, check_outputs, read_array
+from taria._files import check_outputs, write_atomically
 from taria.errors import ArgumentError
 from taria.runtime import TensorType, load
 
@@ -28,6 +27,8 @@ def run(
     ] = None,
 ) -> None:
     """Call a function of a compiled module on .npy files."""
+    from taria._formats import array_bytes, load_array
+
     inputs, outputs = inputs or [], outputs or []
     module = load(file, device)
     first, *others = module
@@ -44,7 +45,7 @@ def run(
             hint=f"its signature is {signature}",
         )
     check_outputs(outputs, inputs=[file, *inputs])
-    results = callee._call_flat(list(map(read_array, inputs)))
+    results = callee._call_flat(list(map(load_array, inputs)))
     if not outputs:
         for result in results:
             print(TensorType.of(result), result, sep="\n")

@@ -1,15 +1,13 @@
 """The `--target` and `--arch` options."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from taria._text import inert
-from taria.errors import TargetError
-from taria.targets import Target, get_target
+from taria.targets import get_target
 from taria.targets._catalog import arch_names, is_auto
 from taria.targets._detect import best_device
 
@@ -27,26 +25,14 @@ ArchOption = Annotated[
 ]
 
 
-def resolve_targets(
-    options: list[str],
-    arch: str | None,
-    look_up: Callable[[str, str | None], Target] = get_target,
-) -> list[Target]:
-    """Of several targets, `arch` applies to those that have it."""
+def split_targets(options: list[str]) -> list[str]:
+    """The names in each `--target`, which may hold commas."""
     names = [
         name for text in options for name in ([text] if Path(text).is_file() else text.split(","))
     ]
-    targets, errors = [], []
     for name in names:
         explain_auto(name)
-        try:
-            targets.append(look_up(name, arch))
-        except TargetError as error:
-            targets.append(get_target(name))
-            errors.append(error)
-    if len(errors) == len(names):
-        raise errors[0]
-    return list(dict.fromkeys(targets))
+    return names
 
 
 def explain_auto(target: str) -> None:

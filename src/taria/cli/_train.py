@@ -1,19 +1,14 @@
 """`taria train`."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from taria.cli._paths import check_new_output
 from taria.cli._progress import step_progress
-from taria.errors import ArgumentError, FileError
-
-if TYPE_CHECKING:
-    from taria.training import Score
 
 _MOST_EXACTNESS_COST = 0.01
 
@@ -53,65 +48,28 @@ def train(
     ] = False,
 ) -> None:
     """Train a codec on your own images or arrays, or fine-tune the field codec."""
-    from taria.codecs._shipped import SHIPPED, model_file
+    from taria import training  # This imports JAX, which takes a second.
 
-    path = model_file(model)
-    output = output or (Path(model) if model in SHIPPED else path).with_suffix(".safetensors")
-    if output.suffix.lower() != ".safetensors":
-        raise FileError(f"{output} is to hold weights", hint="end its name with .safetensors")
-    check_new_output(output, inputs=[path, data], force=force)
-    checkpoint = output.with_suffix(".checkpoint.safetensors")
-    given = {"steps": steps, "learning_rate": learning_rate, "validation": validation, "seed": seed}
-    for_codecs = {"distortion_weight": distortion_weight, "batch": batch, "crop": crop}
-
-    # These import JAX, which takes a second.
-    from taria import nn, training
-    from taria._weights import write_weights
-    from taria.dsl._model_file import open_model
-    from taria.pipeline._codec_file import new_codec
-    from taria.training import _field
-
-    with open_model(path) as file:
-        codec = None if _field.is_field_model(file) else new_codec(file, seed)
-    if codec is None and any(value is not None for value in for_codecs.values()):
-        raise ArgumentError(
-            "the field codec keeps a bound, so takes no --lambda, --batch or --crop"
+    with ExitStack() as stack:
+        bar = cache(lambda total: stack.enter_context(step_progress("training", total)))
+        result = training.train_model(
+            model,
+            data,
+            output,
+            steps=steps,
+            distortion_weight=distortion_weight,
+            batch=batch,
+            crop=crop,
+            learning_rate=learning_rate,
+            validation=validation,
+            seed=seed,
+            weights=weights,
+            checkpoint_every=checkpoint_every,
+            resume=resume,
+            force=force,
+            progress=lambda done, total, note: bar(total)(done, note),
+            log=lambda line: print(line, flush=True),
         )
-    defaults = {"steps": _field.STEPS} if codec is None else {}
-    chosen: Any = {name: value for name, value in (given | for_codecs).items() if value is not None}
-    settings = training.Settings(**defaults | chosen)
-    codec = nn.load(codec, weights) if codec and weights else codec
-    if not resume:
-        checkpoint.unlink(missing_ok=True)
-    elif checkpoint.exists():
-        print(f"resuming from {checkpoint}")
-
-    if codec is None:
-        with step_progress("training", settings.steps) as show:
-            tuned = _field.fine_tune(data, settings, start=weights, observe=show)
-        write_weights(output, tuned.weights)
-        print(f"on the validation files, {tuned}")
-    else:
-        saving: Any = {"checkpoint": checkpoint, "checkpoint_every": checkpoint_every}
-        with _reporting(settings.steps) as observe:
-            trained = training.train(
-                codec, data, settings, fresh=not weights, observe=observe, **saving
-            )
-        nn.save(trained.codec, output)
-        print(f"made the entropy path exact, for {trained.exactness_cost:+.2%} in rate")
-        if trained.exactness_cost > _MOST_EXACTNESS_COST:
-            print("warning: that is over 1%; a longer run usually mends it", file=sys.stderr)
-    checkpoint.unlink(missing_ok=True)
-    print(f"wrote {output}: {output.stat().st_size:,} bytes")
-
-
-@contextmanager
-def _reporting(steps: int) -> Iterator[Callable[[int, "Score", "Score | None"], None]]:
-    with step_progress("training", steps) as show:
-
-        def observe(step: int, score: "Score", validation: "Score | None") -> None:
-            show(step, str(score))
-            if validation:
-                print(f"step {step:,} of {steps:,}, validation: {validation}", flush=True)
-
-        yield observe
+    if result.exactness_cost > _MOST_EXACTNESS_COST:
+        print("warning: that is over 1%; a longer run usually mends it", file=sys.stderr)
+    print(f"wrote {result.weights}: {result.weights.stat().st_size:,} bytes")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from taria.cli._compress import WeightsOption
-from taria.cli._export import DtypeOption, SizeOption, kernels_of
+from taria.cli._export import DtypeOption, SizeOption
 from taria.cli._parse import parse_sizes
 from taria.cli._progress import step_progress
 from taria.cli._targets import ArchOption, explain_auto
@@ -34,14 +34,14 @@ def tune(
 ) -> None:
     """Find the fastest schedule for each of a model's kernels, for `taria export` to use."""
     from taria import tuning
-    from taria.codecs._shipped import model_file
 
     explain_auto(target)
-    hardware, sizes, path = get_target(target, arch), parse_sizes(size), output or kernels_of(model)
+    hardware, sizes = get_target(target, arch), parse_sizes(size)
+    path = output or Path(model).parent / FILE_NAME
     total = math.ceil(budget) if math.isfinite(budget) else 0
     with redirect_stdout(sys.stderr), step_progress("tuning", total) as show:
         kernels = tuning.tune(
-            model_file(model),
+            model,
             target=hardware,
             budget=budget,
             kernels=path,

@@ -1,6 +1,23 @@
-"""Error-bounded compression of arrays, and the .trz container. Using it needs no JAX."""
+"""Error-bounded compression of arrays and files into the .trz format. Using it needs no JAX."""
 
-from taria.codecs._api import compress, decompress
-from taria.codecs._reader import Reader, StoredArray
+from taria._workflows import (
+    Compressed,
+    Decompressed,
+    Reader,
+    StoredArray,
+    compress,
+    compress_file,
+    decompress,
+    decompress_file,
+)
 
-__all__ = ["Reader", "StoredArray", "compress", "decompress"]
+__all__ = [
+    "Compressed",
+    "Decompressed",
+    "Reader",
+    "StoredArray",
+    "compress",
+    "compress_file",
+    "decompress",
+    "decompress_file",
+]

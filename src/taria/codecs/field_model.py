@@ -5,9 +5,9 @@ The kernels trust a plan and their settings, but not a stream. A stream's length
 16-bit words, and is -1 if it could not be written or read.
 """
 
-from taria.codecs._field import _format as fmt
-from taria.codecs._field._model import _bytes, _levels, _masks
-from taria.codecs._field._model._weights import chosen, pack
+from taria._codecs._field import _format as fmt
+from taria._codecs._field._model import _bytes, _levels, _masks
+from taria._codecs._field._model._weights import chosen, pack
 from taria.dsl import Tensor, gpu, i8, i16, i32
 
 __all__ = ["decode", "decode_bytes", "decode_mask", "encode", "encode_bytes", "encode_mask"]

@@ -7,12 +7,12 @@ docs/image-model.md is its card.
 from flax import nnx
 
 from taria import models, nn
+from taria._codecs import IMAGE_1
 from taria._weights import shipped_path
-from taria.codecs._shipped import IMAGE_WEIGHTS
 
 __all__ = ["WEIGHTS", "codec"]
 
-WEIGHTS = shipped_path(IMAGE_WEIGHTS)
+WEIGHTS = shipped_path(IMAGE_1.weights)
 _WIDTH, _LATENTS, _SIDE = 96, 64, 32
 
 

@@ -34,7 +34,7 @@ _BATCH = 16
 _SAMPLED_VALUES = 4096
 # All that `_MAIN` imports.
 _CARRIED = (
-    *("__init__.py", "_version.py", "_files.py", "_host.py", "_sizes.py", "errors.py"),
+    *("__init__.py", "_version.py", "_files", "_host.py", "_sizes.py", "errors.py"),
     *("conformance/__init__.py", "conformance/_torch.py", "runtime"),
 )
 _MAIN = """\

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taria.codecs._field import FieldCodec, Settings
-from taria.codecs._field._engine import Engine
-from taria.codecs._shipped import model_file
+from taria._codecs import model_file
+from taria._codecs._field import FieldCodec
+from taria._codecs._field._engine import Engine
+from taria._container import Settings
 from taria.dsl import f32
 from taria.dsl._entry import Entry
 from taria.pipeline._build import Build

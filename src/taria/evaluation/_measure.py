@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taria._datasets import find_samples, is_image, read_sample
+from taria._codecs import Choice, TargetLike
+from taria._container import is_number
 from taria._files import PathLike
+from taria._formats import find_samples, is_image, read_sample
 from taria.codecs import compress, decompress
-from taria.codecs._choice import Choice, TargetLike
-from taria.codecs._dtypes import is_number
 from taria.errors import ArgumentError
 from taria.evaluation import _peers
 from taria.evaluation._peers import Array, CannotCodeError, Peer
@@ -78,14 +78,14 @@ def evaluate(
     paths, options = find_samples(data), {"model": model, "weights": weights, "target": target}
     if len(kinds := set(map(is_image, paths))) > 1:
         raise ArgumentError(f"{data} has both images and arrays", hint="judge them apart")
-    has_images, is_learned = kinds.pop(), Choice.of(model, weights, target).is_learned
+    has_images, codec = kinds.pop(), Choice.of(model, weights, target).main
     files: dict[str, list[Point]] = {}
     left_out: dict[str, str] = {}
     for done, path in enumerate(paths):
         name = path.relative_to(data).as_posix() if Path(data).is_dir() else path.name
         observe(done, name)
         sample = _Sample(path, is_image=has_images)
-        files[name] = list(sample.own_points(options, is_learned=is_learned))
+        files[name] = list(sample.own_points(options, takes_bounds=codec.keeps_bounds))
         for peer, settings in sample.peers().items():
             try:
                 files[name] += [sample.point(peer, *each) for each in settings]
@@ -109,8 +109,8 @@ class _Sample:
         else:
             self._peak = peak
 
-    def own_points(self, options: dict[str, Any], *, is_learned: bool) -> Iterator[Point]:
-        bounds = {"": None} if is_learned else self._bounds()
+    def own_points(self, options: dict[str, Any], *, takes_bounds: bool) -> Iterator[Point]:
+        bounds = self._bounds() if takes_bounds else {"": None}
         for setting, bound in bounds.items():
             encode = partial(compress, self._values, abs_error=bound, **options)
             try:

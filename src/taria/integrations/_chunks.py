@@ -7,13 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from taria._codecs import Choice
+from taria._container import DType, Missing, held_as, is_number, native
+from taria._formats import Contents, array_source
+from taria._workflows import Request, as_number, write_trz
 from taria.codecs import Reader
-from taria.codecs._api import array_source
-from taria.codecs._bounds import Request, as_number, held_as
-from taria.codecs._choice import Choice
-from taria.codecs._dtypes import DType, is_number, native
-from taria.codecs._field import Missing
-from taria.codecs._writer import write_trz
 from taria.errors import ArgumentError, StreamError, _choices_hint
 
 
@@ -80,7 +78,8 @@ class ChunkOptions:
                 request = replace(request, keep_zeros=self.write_once)
             elif fill is not None and math.isfinite(fill):
                 source = replace(source, missing=Missing((fill.item(),)))
-        write_trz(file := io.BytesIO(), [source], request, Choice.of(None, None, self.target))
+        choice = Choice.of(None, None, self.target)
+        write_trz(file := io.BytesIO(), Contents([source], {}), request, choice)
         return file.getvalue()
 
     def _decompress(

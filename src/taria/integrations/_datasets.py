@@ -10,10 +10,9 @@ import xarray
 from xarray.backends import BackendArray, CachingFileManager
 from xarray.core import indexing
 
+from taria._container import Empty, as_json, native
+from taria._formats import UNNAMED, named_dimensions
 from taria.codecs import Reader, StoredArray
-from taria.codecs._attributes import Empty, as_json
-from taria.codecs._dtypes import native
-from taria.codecs._formats._native import UNNAMED, named_dimensions
 from taria.errors import ArgumentError, _choices_hint
 
 _FOR_READER = ("model", "weights", "target", "max_bytes")

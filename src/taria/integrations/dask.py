@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from taria._codecs import Choice, TargetLike
+from taria._container import Box
 from taria._extras import need
 from taria._files import PathLike, atomic_output
+from taria._workflows import Indexed, Request, assign_devices, compress_into, current_client
 from taria.codecs import Reader
-from taria.codecs._api import compress_into
-from taria.codecs._bounds import Request
-from taria.codecs._choice import Choice, TargetLike
-from taria.codecs._cluster import Indexed, assign_devices, current_client
-from taria.codecs._grid import Box
 from taria.runtime import Function, Module
 from taria.runtime._shards import Axes, Shards
 

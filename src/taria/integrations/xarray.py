@@ -78,7 +78,7 @@ def zarr_encoding(
     """
     import numpy as np
 
-    from taria.codecs._formats._conventions import is_axis, references, scale_of
+    from taria._formats import is_axis, references, scale_of
     from taria.errors import ArgumentError, _choices_hint
     from taria.integrations import numcodecs, zarr
 

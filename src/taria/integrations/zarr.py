@@ -3,8 +3,8 @@
 import asyncio
 from typing import TYPE_CHECKING, Any, Self
 
+from taria._container import spell
 from taria._extras import need
-from taria.codecs._dtypes import spell
 from taria.errors import ArgumentError
 from taria.integrations._chunks import ChunkOptions
 

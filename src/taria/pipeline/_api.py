@@ -64,6 +64,9 @@ def lower(
     dtype: Any = None,
     optimize: bool = True,
     allow_inexact: bool = False,
+    weights: PathLike | None = None,
+    sizes: Sequence[int] | None = None,
+    kernels: PathLike | None = None,
     registry: Registry = default_registry,
 ) -> str:
     """The portable StableHLO of a model, as text. The arguments are those of `compile`.
@@ -73,8 +76,10 @@ def lower(
     """
     if target is None and arch is not None:
         raise TargetError(f"the architecture {arch!r} needs a target")
-    hardware = None if target is None else tuned(in_process_target(target, arch), model, None)
-    entries = trace_model(model, examples, name="main")
+    if target is None and kernels is not None:
+        raise TargetError(f"the kernels in {kernels} need a target")
+    hardware = None if target is None else tuned(in_process_target(target, arch), model, kernels)
+    entries = trace_model(model, examples, name="main", weights=weights, sizes=sizes)
     return Build(
         entries, hardware, optimize, registry, half_dtype(dtype), (), allow_inexact
     ).stablehlo()

@@ -1,7 +1,7 @@
 """Finding a target by name, alias or path."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -170,3 +170,24 @@ def in_process_target(target: str | PathLike | Target, arch: str | None) -> Targ
     if default.name in ("cuda", "rocm"):
         return get_target(target, gpu_arch(default.name, default.driver, arch_names(default.name)))
     return get_target(target, "host") if default.name == "cpu" else default
+
+
+def resolve_targets(
+    names: Sequence[str | PathLike | Target],
+    arch: str | None,
+    look_up: Callable[[Any, str | None], Target] = get_target,
+) -> list[Target]:
+    """Of several targets, `arch` applies to those that have it."""
+    targets, errors = [], []
+    for name in names:
+        if isinstance(name, Target):
+            targets.append(name)
+            continue
+        try:
+            targets.append(look_up(name, arch))
+        except TargetError as error:
+            targets.append(get_target(name))
+            errors.append(error)
+    if len(errors) == len(names):
+        raise errors[0] if errors else TargetError("no target is given")
+    return list(dict.fromkeys(targets))

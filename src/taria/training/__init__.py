@@ -1,6 +1,7 @@
 """Training a codec on a folder of images or arrays. See docs/training.md."""
 
 from taria.training._loop import Trained, train
+from taria.training._model_file import TrainedFile, train_model
 from taria.training._settings import Score, Settings
 
-__all__ = ["Score", "Settings", "Trained", "train"]
+__all__ = ["Score", "Settings", "Trained", "TrainedFile", "train", "train_model"]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taria._datasets import hold_out, is_image, read_sample
-from taria.codecs._learned._values import Geometry, Range, padded, range_of, to_unit
+from taria._codecs import Geometry, Range, padded, range_of, to_unit
+from taria._formats import hold_out, is_image, read_sample
 from taria.errors import ArgumentError
 
 _CACHED_BYTES = 2 << 30  # Files beyond this are opened again for each crop.

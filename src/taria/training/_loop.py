@@ -13,9 +13,9 @@ import optax
 from flax import nnx
 from jax import Array
 
-from taria._datasets import find_samples
+from taria._codecs import Geometry
 from taria._files import PathLike
-from taria.codecs._learned._values import Geometry
+from taria._formats import find_samples
 from taria.errors import ArgumentError, TrainingError
 from taria.models import Codec
 from taria.training._checkpoint import load_checkpoint, save_checkpoint

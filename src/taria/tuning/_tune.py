@@ -7,6 +7,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from taria._codecs import model_file
 from taria._files import PathLike, check_writable
 from taria.errors import ArgumentError, CompileError, TargetError, VerificationError
 from taria.kernels._chain._schedule import Schedule
@@ -76,6 +77,7 @@ def tune(
     check_processor(hardware.name, hardware.arch)
     open_device(default_device(hardware.driver))
     path = Path(kernels or kernels_beside(model) or FILE_NAME)
+    model = model_file(model) if isinstance(model, str) else model
     entries = trace_model(model, examples, weights=weights, sizes=sizes)
     check_writable(path)
     if path.exists():

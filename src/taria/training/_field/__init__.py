@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from taria._datasets import find_samples, hold_out, read_sample
+from taria._codecs._field import _format as fmt
+from taria._codecs._field._encode import encode
+from taria._codecs._field._layout import Layout
+from taria._codecs._field._model._weights import checked, pack
+from taria._container import Settings as ChunkSettings
+from taria._container import is_number
 from taria._files import PathLike
+from taria._formats import find_samples, hold_out, read_sample
 from taria._weights import Weights, read_weights, shipped_weights
-from taria.codecs import _field, field_model
-from taria.codecs._dtypes import is_number
-from taria.codecs._field import _format as fmt
-from taria.codecs._field._encode import encode
-from taria.codecs._field._layout import Layout
-from taria.codecs._field._model._weights import checked, pack
+from taria.codecs import field_model
 from taria.errors import ArgumentError, TrainingError
 from taria.training._field import _examples, _network
 from taria.training._field._examples import Field
@@ -56,7 +57,7 @@ def record(
         for field, bound in examples:
             chunk = Layout.of(field.shape).arrange(field)
             for name, recorder in recorders.items():
-                settings = _field.Settings(bound=bound, preset=name)
+                settings = ChunkSettings(bound=bound, preset=name)
                 sizes[name].append(len(encode(recorder, chunk, settings, measure=False)[0]))
     return {name: (recorder.take(), sizes[name]) for name, recorder in recorders.items()}
 

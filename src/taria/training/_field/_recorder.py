@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from taria import lang as kl
 from taria import pipeline
+from taria._codecs._field import _format as fmt
+from taria._codecs._field._engine import Engine
+from taria._codecs._field._model._bits import Crew, put, variable
+from taria._codecs._field._model._levels import encode_levels
+from taria._codecs._field._model._predict import Neighbours, each_preset, look, read_filter
+from taria._codecs._field._model._pyramid import Plan, own_runs, read_step
+from taria._codecs._field._model._weights import Weights
 from taria.codecs import field_model
-from taria.codecs._field import _format as fmt
-from taria.codecs._field._engine import Engine
-from taria.codecs._field._model._bits import Crew, put, variable
-from taria.codecs._field._model._levels import encode_levels
-from taria.codecs._field._model._predict import Neighbours, each_preset, look, read_filter
-from taria.codecs._field._model._pyramid import Plan, own_runs, read_step
-from taria.codecs._field._model._weights import Weights
 from taria.dsl import Tensor, i16, i32
 
 _ROWS = 3 + max(preset.widths[0] + preset.gates for preset in fmt.PRESETS.values())

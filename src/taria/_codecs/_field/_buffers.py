@@ -1,0 +1,47 @@
+"""Sizing the arrays that go to the module, and the streams that come back."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria._codecs._field import _format as fmt
+from taria._container import Cursor, varint
+from taria.errors import StreamError
+
+_LANE_BYTES = 8192  # A lane wastes five, so more lanes would cost more than a GPU gains.
+
+
+def rounded(size: int) -> int:
+    """One of four sizes to an octave, so that the device's allocator can reuse its buffers."""
+    grain = 1 << max(size.bit_length() - 3, 10)
+    return -(-size // grain) * grain
+
+
+def padded(array: NDArray[Any], spare: int = 0) -> NDArray[Any]:
+    result = np.empty(rounded(array.size + spare), array.dtype)
+    result[: array.size], result[array.size :] = array.reshape(-1), 0
+    return result
+
+
+def lanes_for(symbols: int, bits: float) -> int:
+    """Enough for the length of a thread's loop, and more if the stream can afford them."""
+    needed = symbols // (fmt.GROUP * fmt.MOST_ROUNDS) + 1
+    affordable = int(bits / (8 * fmt.GROUP * _LANE_BYTES))
+    return min(fmt.GROUP * max(needed, affordable), fmt.MOST_LANES)
+
+
+def write_stream(lanes: int, words: NDArray[np.int16]) -> bytes:
+    return varint(lanes // fmt.GROUP) + varint(words.size) + words.tobytes()
+
+
+def read_stream(cursor: Cursor) -> tuple[int, NDArray[np.int16]]:
+    lanes, length = fmt.GROUP * cursor.varint(), cursor.varint()
+    if not 0 < lanes <= fmt.MOST_LANES:
+        raise ValueError(f"a stream cannot have {lanes} lanes")
+    return lanes, np.frombuffer(cursor.take(2 * length), np.int16)
+
+
+def check_consumed(words: NDArray[np.int16], length: NDArray[np.int32]) -> None:
+    if length[0] != words.size:
+        raise StreamError("a stream does not end where it should")

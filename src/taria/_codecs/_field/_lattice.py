@@ -1,0 +1,196 @@
+"""Between values and the integers that the module codes: the one place with floating point.
+
+Decoding is an exact sum, one multiplication and one rounding to the dtype, so it gives the same
+bits on every machine.
+"""
+
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from taria._codecs._field._engine import Engine
+from taria._codecs._field._integers import read_integers, read_signed, write_integers, write_signed
+from taria._codecs._field._levels import (
+    LEVEL_BITS,
+    MOST_STEP_BITS,
+    Grid,
+    read_levels,
+    write_levels,
+)
+from taria._codecs._field._lossless import is_float
+from taria._container import Cursor, UnknownFeatureError
+
+# Up to here, float64's own rounding takes under a thousandth of the bound.
+MOST_STEPS_FROM_ZERO = 2.0**40
+MOST_STEPS_ACROSS = 2.0 ** (LEVEL_BITS - 1)
+_ROOMY_BITS = 23  # A filter's sum has room for differences of about this length.
+_BLOCK = 1 << 15  # Values, so that intermediates stay in the cache.
+SINGLE_REACH = 2.0**15  # In radii. Up to here, float32's rounding takes 1/256 of the bound.
+_PATCH_BITS = 24
+_UNIT_BITS = 7
+_WIDE, _CLIPPED, _SINGLE = 1, 2, 4  # Flags.
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """Level n stands for (n + base) · unit."""
+
+    unit: float
+    base: int
+    step_bits: int
+    flags: int
+
+    def to_levels(self, chunk: NDArray[Any], levels: NDArray[Any]) -> None:
+        # The module rounds halves up, which centres a step of several units on levels that floor.
+        to_whole = np.floor if self.step_bits else np.rint
+        for part, scaled in self._blocks(chunk.size):
+            np.multiply(chunk.reshape(-1)[part], 1 / self.unit, scaled, dtype=scaled.dtype)
+            np.subtract(to_whole(scaled, scaled), self.base, levels[part], casting="unsafe")
+
+    def to_values(self, levels: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        values = np.empty(levels.size, dtype)
+        for part, scaled in self._blocks(levels.size):
+            scaled[:] = levels[part]
+            scaled += self.base
+            if dtype == scaled.dtype and not self.flags & _CLIPPED:
+                np.multiply(scaled, self.unit, values[part])
+                continue
+            scaled *= self.unit
+            if not is_float(dtype):
+                np.rint(scaled, scaled)
+            if self.flags & _CLIPPED:
+                scaled.clip(*_limits(dtype), scaled)
+            # Libraries differ on whether they round to bfloat16 in one step or two.
+            values[part] = scaled.astype(np.float32) if dtype.kind == "V" else scaled
+        return values
+
+    def nearest(self, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """What these would decode to, where a step is one level."""
+        self.to_levels(values, levels := np.empty(values.size, np.int64))
+        return self.to_values(levels, dtype).reshape(values.shape)
+
+    def through(self, first: float) -> "Lattice":
+        """The same points, numbered so that `first` has level 0."""
+        replace(self, base=0).to_levels(np.array([first]), base := np.empty(1, np.int64))
+        return replace(self, base=int(base[0]))
+
+    def _blocks(self, size: int) -> Iterator[tuple[slice, NDArray[Any]]]:
+        buffer = np.empty(min(size, _BLOCK), np.float32 if self.flags & _SINGLE else np.float64)
+        for start in range(0, size, _BLOCK):
+            stop = min(start + _BLOCK, size)
+            yield slice(start, stop), buffer[: stop - start]
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if is_float(dtype):
+        return -float(ml_dtypes.finfo(dtype).max), float(ml_dtypes.finfo(dtype).max)
+    return max(np.iinfo(dtype).min, -(2.0**62)), min(np.iinfo(dtype).max, 2.0**62)
+
+
+def spacing(values: Any, dtype: np.dtype[Any]) -> Any:
+    """The distance between a float dtype's numbers around these."""
+    info = ml_dtypes.finfo(dtype)
+    exponents = np.frexp(np.maximum(np.abs(values), float(info.smallest_normal)))[1]
+    return np.ldexp(float(info.eps), exponents - 1)
+
+
+def choose_radius(
+    bound: float, largest: float, sample: NDArray[Any], dtype: np.dtype[Any]
+) -> tuple[float, bool]:
+    """How far a value may move before it is rounded to its dtype, and whether that is safe.
+
+    Where the dtype is coarse, it is cheaper to aim wide and patch the few values that miss.
+    """
+    if not is_float(dtype):
+        return math.floor(bound) + 0.5, True
+    if (rounding := 0.51 * float(spacing(largest + bound, dtype))) <= bound / 64:
+        return bound - rounding, True
+    gaps = spacing(sample, dtype)
+    tolerated = (np.floor(bound / gaps) + 0.5) * gaps
+
+    def cost(radius: float) -> float:
+        return _PATCH_BITS * np.maximum(1 - tolerated / radius, 0).mean() - math.log2(radius)
+
+    radii = [bound * (1 - 2.0**-n) for n in range(1, 7)]
+    return min(radii, key=cost) if gaps.size else bound, False
+
+
+def write_lattice(
+    engine: Engine,
+    grid: Grid,
+    chunk: NDArray[Any],
+    lattice: Lattice,
+    preset: str,
+    *,
+    dtype: np.dtype[Any],
+    decode: bool,
+) -> tuple[bytes, NDArray[Any] | None]:
+    """The bytes, and on request the values that they decode to."""
+    header = struct.pack(">Bd", lattice.flags, lattice.unit)[:5] + write_signed(lattice.base)
+    decoded: NDArray[Any] | None
+    if lattice.flags & _WIDE:
+        lattice.to_levels(chunk, decoded := np.empty(grid.size, np.int64))
+        data = write_integers(engine, grid, decoded.reshape(grid.shape), preset)
+    else:
+        lattice.to_levels(chunk, levels := grid.new_levels())
+        data, decoded = write_levels(engine, grid, levels, lattice.step_bits, preset, decode=decode)
+    if not decode or decoded is None:
+        return header + data, None
+    return header + data, lattice.to_values(decoded, dtype).reshape(grid.shape)
+
+
+def fit_lattice(
+    first: float, extremes: tuple[float, float], radius: float, dtype: np.dtype[Any]
+) -> Lattice:
+    """One that is finer than a step, so that a prediction is too."""
+    (low, high), (least, most) = extremes, _limits(dtype)
+    steps, largest = (high - low) / (2 * radius), max(-low, high)
+    step_bits = min(max(_ROOMY_BITS - math.frexp(steps)[1], 0), MOST_STEP_BITS)
+    is_single = dtype == np.float32 and largest <= SINGLE_REACH * radius and 1e-25 < radius < 1e25
+    # The first term covers the unit's own rounding. The others grow with the distance from zero.
+    safe = radius * (1 - 2.0**-20) - largest * (1.01 * 2.0**-23 if is_single else 2.0**-50)
+    unit = _parse_unit(struct.pack(">d", math.ldexp(2 * safe, -step_bits))[:4])
+    is_clipped = not least < low - radius <= high + radius < most
+    flags = _WIDE * (steps > MOST_STEPS_ACROSS) | _CLIPPED * is_clipped | _SINGLE * is_single
+    return Lattice(unit, 0, step_bits, flags).through(first)
+
+
+def fixed_lattice(
+    first: float, extremes: tuple[float, float], bound: float, dtype: np.dtype[Any]
+) -> Lattice:
+    """One whose points depend on the bound alone, and to the nearest of which each value goes."""
+    if is_float(dtype):  # The multiples of a short number are mostly values of the dtype.
+        fraction, exponent = math.frexp(2 * bound)
+        unit = math.ldexp(math.floor(math.ldexp(fraction, _UNIT_BITS)), exponent - _UNIT_BITS)
+    else:
+        unit = _parse_unit(struct.pack(">d", 2 * math.floor(bound) + 1.0)[:4])
+    is_wide = (extremes[1] - extremes[0]) / unit > MOST_STEPS_ACROSS
+    return Lattice(unit, 0, 0, _CLIPPED | _WIDE * is_wide).through(first)
+
+
+def read_lattice(engine: Engine, cursor: Cursor, grid: Grid, dtype: np.dtype[Any]) -> NDArray[Any]:
+    flags, unit, base = cursor.take(1)[0], _parse_unit(cursor.take(4)), read_signed(cursor)
+    if flags & ~(_WIDE | _CLIPPED | _SINGLE):
+        raise UnknownFeatureError(f"the lattice flags {flags:#x} of the field codec")
+    if flags & _SINGLE and dtype != np.float32:
+        raise ValueError(f"the lattice does not suit {dtype}")
+
+    def to_values(levels: NDArray[Any], step_bits: int) -> NDArray[Any]:
+        lattice = Lattice(unit, base, step_bits, flags)
+        return lattice.to_values(levels.reshape(-1), dtype).reshape(grid.shape)
+
+    if flags & _WIDE:
+        return to_values(read_integers(engine, cursor, grid), 0)
+    with read_levels(engine, cursor, grid) as (levels, step_bits):
+        return to_values(levels, step_bits)
+
+
+def _parse_unit(leading: bytes) -> float:
+    """A unit is the first four bytes of a big-endian float64."""
+    return struct.unpack(">d", bytes(leading) + bytes(4))[0]

@@ -1,0 +1,81 @@
+"""Integer arithmetic that the kernels share. All of it is exact on every device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from taria import lang as kl
+from taria._codecs._field import _format as fmt
+from taria.lang import Operand, Ref, Value, f32, i32, u32
+
+_EXACT = 1 << 24  # An f32 holds every integer up to here.
+_MANTISSA, _BIAS = 23, 127
+
+
+def lanes() -> int:
+    """The points that a thread takes at once."""
+    return 1 if kl.on_gpu() else fmt.GROUP
+
+
+def iota() -> Value:
+    return kl.cast(i32, kl.stack(range(lanes())))
+
+
+def variable(initial: Operand, type: kl.Type = i32) -> kl.Variable:
+    return kl.Variable(kl.full(type * lanes(), initial))
+
+
+def clamp(x: Value, low: Operand, high: Operand) -> Value:
+    return kl.minimum(kl.maximum(x, low), high)
+
+
+def log2(x: Value) -> Value:
+    """Of a positive number, linear between powers of two: the leading bits of its float."""
+    exact = kl.cast(i32, kl.minimum(kl.cast(u32, x), _EXACT))
+    bits = kl.bitcast(i32, kl.cast(f32, exact))
+    return (bits >> _MANTISSA - fmt.LOG_BITS) - (_BIAS << fmt.LOG_BITS)
+
+
+def exp2(x: Value) -> Value:
+    """The inverse of `log2`, from 0 up."""
+    return kl.cast(i32, kl.bitcast(f32, x + (_BIAS << fmt.LOG_BITS) << _MANTISSA - fmt.LOG_BITS))
+
+
+def divide(dividend: Operand, divisor: Operand) -> Value:
+    """Of numbers that are not negative, which spares `//` its correction."""
+    return kl.cast(i32, kl.cast(u32, dividend) // kl.cast(u32, divisor))
+
+
+def put(tensor: Ref, position: Value, value: Value, room: Value) -> None:
+    """Store no more than `room` lanes. Masked stores are slow, so avoid them where possible."""
+    value = kl.cast(tensor.type, value)
+    if value.type.lanes == 1:
+        tensor[position] = value
+        return
+    with kl.when(room >= value.type.lanes) as otherwise:
+        tensor.store(position, value=value)
+    with otherwise():
+        tensor.store(position, value=value, count=room)
+
+
+class Crew:
+    """The threads of a launch. Its size is fixed before the plan says how much work there is."""
+
+    def __init__(self, *, on_cpu: Any, on_gpu: Any) -> None:
+        """Give the programs that a CPU should get, and the threads that a GPU should."""
+        self._thread, self._block_size = kl.thread_id()
+        programs = kl.ceil_div(on_gpu, self._block_size) if kl.on_gpu() else on_cpu
+        (program,) = kl.programs(programs)
+        self._program, self._programs = kl.cast(i32, program), kl.cast(i32, programs)
+
+    @classmethod
+    def for_points(cls, count: Any) -> "Crew":
+        return cls(on_cpu=count // (1 << 18) + 1, on_gpu=count // 32 + 1)
+
+    def share(self, items: Operand) -> Iterator[tuple[Value, Value]]:
+        """Loop over this thread's items, with the number that follow each in its program."""
+        each = divide(self._programs + items - 1, self._programs)
+        each = divide(each + self._block_size - 1, self._block_size) * self._block_size
+        first = self._program * each
+        last = kl.minimum(first + each, items)
+        for item in kl.loop(first + kl.cast(i32, self._thread), last, self._block_size):
+            yield kl.cast(i32, item), last - 1 - kl.cast(i32, item)

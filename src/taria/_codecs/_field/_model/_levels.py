@@ -1,0 +1,244 @@
+"""Coding a chunk of integers, coarse to fine: the kernels of a step, and the steps in order."""
+
+from collections.abc import Callable
+
+from jax import Array
+
+from taria import lang as kl
+from taria._codecs._field import _format as fmt
+from taria._codecs._field._format import Step
+from taria._codecs._field._model import _stream
+from taria._codecs._field._model._bits import Crew, lanes, put, variable
+from taria._codecs._field._model._fit import fit
+from taria._codecs._field._model._predict import (
+    FLAG_BITS,
+    ONE,
+    Prediction,
+    each_preset,
+    predictions,
+    read_filter,
+    settle,
+)
+from taria._codecs._field._model._pyramid import (
+    ACTIVITIES,
+    VALUES,
+    Plan,
+    merge_halves,
+    own_runs,
+    read_step,
+    refine,
+)
+from taria._codecs._field._model._rans import Tables
+from taria._codecs._field._model._stream import Entries, Heads, Lasts
+from taria._codecs._field._model._weights import Weights
+from taria.lang import Ref, Value, i16, i32
+
+_LANES_AT = Step._fields.index("lanes")
+_FIRST_ACTIVITY = 6 * ONE << FLAG_BITS
+_Best, _Fast = kl.In[i32, fmt.KINDS, "best"], kl.In[i32, fmt.KINDS, "fast"]
+
+
+def encode_levels(
+    levels: Array,
+    mask: Array,
+    plan: Array,
+    weights: Weights,
+    observe: Callable[..., None] = lambda *arrays, step: None,
+) -> tuple[Array, Array, Array]:
+    """A stream, its length, and if the plan wants them the levels that it decodes to."""
+    pyramid, contexts, symbols = begin(plan, mask)
+    for step in range(1, fmt.STEPS):
+        symbols = fit(plan, levels, mask, pyramid, symbols, step=step)
+        observe(plan, levels, mask, symbols, pyramid, step=step)
+        pyramid, contexts, symbols = quantize(
+            plan, *weights.networks, levels, mask, pyramid, contexts, symbols, step=step
+        )
+    words, heads = write_symbols(plan, *weights.tables, levels, symbols, contexts)
+    return *_stream.pack(plan, words, heads, lanes_at=_LANES_AT), collect(plan, mask, pyramid)
+
+
+def decode_levels(stream: Array, mask: Array, plan: Array, weights: Weights) -> tuple[Array, Array]:
+    """The levels, and the stream's length."""
+    pyramid, contexts, symbols = begin(plan, mask)
+    heads = _stream.unpack(plan, stream, lanes_at=_LANES_AT)
+    heads, symbols = read_symbols(plan, *weights.tables, stream, contexts, heads, symbols, step=0)
+    for step in range(1, fmt.STEPS):
+        pyramid, contexts = predict(
+            plan, *weights.networks, mask, symbols, pyramid, contexts, step=step
+        )
+        heads, symbols = read_symbols(
+            plan, *weights.tables, stream, contexts, heads, symbols, step=step
+        )
+        pyramid = restore(plan, contexts, symbols, pyramid, step=step)
+    return collect(plan, mask, pyramid), _stream.check_end(plan, heads, lanes_at=_LANES_AT)
+
+
+def _for_mask(size: str) -> str:
+    """A size in terms of the mask's words, which is all that a decoder has to go by."""
+    return size.replace("n", "(16*words)")
+
+
+@kl.kernel(guarded=False, zeroed=False)
+def begin(
+    plan: Plan,
+    mask: kl.In[i16, "words"],
+    pyramid: kl.Out[i32, 2, _for_mask(f"2*{fmt.LEVEL_ROOM} + 528")],
+    contexts: kl.Out[i16, _for_mask(fmt.SYMBOL_ROOM)],
+    symbols: kl.Out[i32, _for_mask(fmt.SYMBOL_ROOM)],
+) -> None:
+    """Step 0 is the top of the pyramid, one point of level 0. Its symbols are all the filters."""
+    for step, _ in Crew(on_cpu=1, on_gpu=fmt.STEPS).share(fmt.STEPS):
+        own = read_step(plan, step)
+        for slot in kl.loop(0, fmt.FILTER):
+            position = step * fmt.FILTER + kl.cast(i32, slot)
+            contexts[position] = kl.cast(i16, plan[step, fmt.FILTER_CONTEXTS + slot])
+        for padding in kl.loop(own.symbols, own.symbols + fmt.GROUP - 1 & -fmt.GROUP):
+            contexts[own.origin + kl.cast(i32, padding)] = fmt.SILENT
+        with kl.when(own.kind == fmt.TOP):
+            for cell in kl.loop(own.base, own.base + 2 * own.half):
+                pyramid[VALUES, cell], pyramid[ACTIVITIES, cell] = 0, _FIRST_ACTIVITY
+
+
+@kl.kernel(guarded=False)
+def quantize(
+    plan: Plan,
+    best: _Best,
+    fast: _Fast,
+    levels: kl.In[i32, "n"],
+    mask: kl.In[i16, "words"],
+    pyramid: kl.InOut[i32, 2, "cells"],
+    contexts: kl.InOut[i16, "symbols"],
+    symbols: kl.InOut[i32, "symbols"],
+    *,
+    step: Value,
+) -> None:
+    """An encoder's whole step: `predict` and `restore` in one sweep."""
+    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    _refine_if_due(crew, own, pyramid)
+    for number, preset in each_preset(own):
+        filter, weights = read_filter(symbols, step), (best, fast)[number]
+        for run in own_runs(crew, own):
+            starts = run.row.neighbours(plan, step, preset.pairs)
+            for cell, guess in predictions(run, starts, filter, preset, weights, mask, pyramid):
+                error = run.row.read_levels(levels, cell) - guess.mean
+                residual = error + (1 << own.step_bits >> 1) >> own.step_bits
+                settle(run, cell, pyramid, guess, residual, filter[fmt.GAIN])
+                put(contexts, run.symbol(cell), guess.context, run.room(cell))
+                put(symbols, run.symbol(cell), residual, run.room(cell))
+            run.fill_halos(pyramid)
+
+
+@kl.kernel(guarded=False)
+def predict(
+    plan: Plan,
+    best: _Best,
+    fast: _Fast,
+    mask: kl.In[i16, "words"],
+    symbols: kl.In[i32, "symbols"],
+    pyramid: kl.InOut[i32, 2, "cells"],
+    contexts: kl.InOut[i16, "symbols"],
+    *,
+    step: Value,
+) -> None:
+    """Leave each point's prediction in its cell, until its symbol has been read."""
+    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    for number, preset in each_preset(own):
+        filter, weights = read_filter(symbols, step), (best, fast)[number]
+        for run in own_runs(crew, own):
+            starts = run.row.neighbours(plan, step, preset.pairs)
+            for cell, guess in predictions(run, starts, filter, preset, weights, mask, pyramid):
+                position = kl.cast(kl.index, run.row.start) + cell
+                pyramid.store(VALUES, position, value=guess.mean)
+                pyramid.store(ACTIVITIES, position, value=guess.size)
+                put(contexts, run.symbol(cell), guess.context, run.room(cell))
+
+
+@kl.kernel(guarded=False)
+def restore(
+    plan: Plan,
+    contexts: kl.In[i16, "symbols"],
+    symbols: kl.In[i32, "symbols"],
+    pyramid: kl.InOut[i32, 2, "cells"],
+    *,
+    step: Value,
+) -> None:
+    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    _refine_if_due(crew, own, pyramid)
+    with kl.when(own.kind >= 0):
+        gain = read_filter(symbols, step)[fmt.GAIN]
+        for run in own_runs(crew, own):
+            for cell in run.cells():
+                position = kl.cast(kl.index, run.row.start) + cell
+                run.prefetch(pyramid, position)
+                mean, size = (pyramid.load(plane, position, lanes=lanes()) for plane in range(2))
+                context, residual = (
+                    each.load(run.symbol(cell), lanes=lanes()) for each in (contexts, symbols)
+                )
+                settle(run, cell, pyramid, Prediction(mean, size, context), residual, gain)
+            run.fill_halos(pyramid)
+
+
+def _refine_if_due(crew: Crew, step: Step, pyramid: Ref) -> None:
+    with kl.when(step.kind < 0):
+        for run in own_runs(crew, step):
+            refine(run, pyramid)
+
+
+@kl.kernel(guarded=False, zeroed=False)
+def write_symbols(
+    plan: Plan,
+    lasts: Lasts,
+    entries: Entries,
+    levels: kl.In[i32, "n"],
+    symbols: kl.In[i32, "symbols"],
+    contexts: kl.In[i16, "symbols"],
+    words: kl.Out[i16, fmt.WORD_ROOM],
+    heads: Heads,
+) -> None:
+    count = plan[0, _LANES_AT]
+    for lane, write in _stream.encoding(Tables(lasts, entries), words, heads, count):
+        for done in kl.loop(0, fmt.STEPS):
+            own = read_step(plan, fmt.STEPS - 1 - done)
+            for at in _stream.own_positions(lane, count, own.origin, own.symbols, backwards=True):
+                context = kl.cast(i32, contexts.load(at, lanes=lanes()))
+                with kl.when(kl.any_lane(context != fmt.SILENT)):
+                    symbol = symbols.load(at, lanes=lanes())
+                    write(kl.select(context != fmt.SILENT, symbol, 0), context)
+
+
+@kl.kernel(guarded=False)
+def read_symbols(
+    plan: Plan,
+    lasts: Lasts,
+    entries: Entries,
+    stream: kl.In[i16, "words"],
+    contexts: kl.In[i16, "symbols"],
+    heads: kl.InOut[i32, 3, fmt.MOST_LANES],
+    symbols: kl.InOut[i32, "symbols"],
+    *,
+    step: Value,
+) -> None:
+    own = read_step(plan, step)
+    count = kl.select(own.symbols > 0, own.lanes, 0)
+    for lane, read in _stream.decoding(Tables(lasts, entries), stream, heads, count):
+        for at in _stream.own_positions(lane, count, own.origin, own.symbols):
+            context, symbol = kl.cast(i32, contexts.load(at, lanes=lanes())), variable(0)
+            with kl.when(kl.any_lane(context != fmt.SILENT)):
+                symbol.value = read(context)
+            symbols.store(at, value=symbol.value)
+
+
+@kl.kernel(guarded=False, zeroed=False)
+def collect(
+    plan: Plan,
+    mask: kl.In[i16, "words"],
+    pyramid: kl.In[i32, 2, "cells"],
+    levels: kl.Out[i32, "16*words"],
+) -> None:
+    """The finest level in the chunk's order. The plan's last step, which is idle, describes it."""
+    crew, last = Crew.for_points(levels.size), read_step(plan, fmt.STEPS - 1)
+    whole_rows = last._replace(slices=last.nz * last.wants_levels, rows=last.ny, width=last.nx)
+    for run in own_runs(crew, whole_rows):
+        for column in run.cells():
+            merged = merge_halves(pyramid, VALUES, run.row.start, last.half, column)
+            put(levels, run.symbol(column), merged, run.room(column))

@@ -1,0 +1,62 @@
+"""Learned codecs, whose training sets their error. See docs/design/trz.md."""
+
+from pathlib import Path
+from typing import Any
+
+from taria._codecs._learned._arrays import LearnedArrays
+from taria._codecs._learned._values import Geometry, Range, padded, range_of, to_unit
+from taria._codecs._registration import Registration
+from taria._codecs._shipped import MODEL_FILES, cached_build
+from taria._container import Shape
+from taria._files import read_bytes
+from taria._weights import hash_weights, shipped_path
+from taria.runtime import Function, Module
+from taria.targets import Target
+
+__all__ = ["IMAGE_1", "Geometry", "Range", "from_codec", "padded", "range_of", "to_unit"]
+
+
+def from_codec(codec: Any, digest: bytes, target: Target) -> LearnedArrays:
+    """For a `taria.models.Codec`."""
+
+    def compile(function: str, tile: Shape) -> Function:
+        from taria import pipeline
+
+        return pipeline.compile(codec._entry_points(tile)[function], target=target)[function]
+
+    return LearnedArrays(digest, Geometry(codec.rank, codec.channels, codec.stride), compile)
+
+
+def _from_module(module: Module, digest: bytes) -> LearnedArrays | None:
+    tile: Any = None
+    if "compress" in module:
+        signature = module["compress"].signature
+        if (len(signature.inputs), len(signature.outputs)) == (1, 2):
+            (tile,) = signature.inputs
+    elif "decompress" in module:
+        tile = module["decompress"].signature.outputs[0]
+    if tile is None or not tile.is_static or len(tile.shape) < 2:
+        return None
+    *sizes, channels = tile.shape
+    geometry = Geometry(len(sizes), channels, stride=1)
+    return LearnedArrays(digest, geometry, lambda function, _: module[function], tuple(sizes))
+
+
+def _build_image(target: Target, weights: Path | None) -> LearnedArrays:
+    path = weights or shipped_path(IMAGE_1.weights)
+
+    def compile(function: str, tile: Shape) -> Function:
+        return cached_build(IMAGE_1.source, path, target, function, tile)[function]
+
+    geometry = Geometry(rank=2, channels=3, stride=8)
+    return LearnedArrays(hash_weights(read_bytes(path)), geometry, compile)
+
+
+IMAGE_1 = Registration(
+    codec=LearnedArrays.name,
+    model="image",
+    source=MODEL_FILES / "image_model.py",
+    weights="image-1",
+    build=_build_image,
+    from_module=_from_module,
+)

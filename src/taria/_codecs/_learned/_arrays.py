@@ -1,0 +1,141 @@
+"""Arrays through a trained `taria.models.Codec`, a tile at a time."""
+
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria._codecs._learned._values import (
+    BYTE_RANGE,
+    Geometry,
+    from_unit,
+    padded,
+    range_of,
+    to_unit,
+)
+from taria._container import Entry, Grid, Shape, label
+from taria.errors import ArgumentError, StreamError
+from taria.runtime import Function, _fork
+
+MOST_POINTS = 1 << 22  # In a tile.
+_AIM = (1 << 21) * 4 // 5  # With a grid's allowance, 1920×1080 is one tile.
+_RANGE = struct.Struct("<dd")
+
+
+class LearnedArrays:
+    """A codec is compiled for each size of tile, unless it is a module, which has its own.
+
+    Args:
+        compile: From "compress" or "decompress", and a tile, to that function.
+    """
+
+    name = "learned"
+    keeps_bounds = False
+
+    def __init__(
+        self,
+        digest: bytes,
+        geometry: Geometry,
+        compile: Callable[[str, Shape], Function],
+        only_tile: Shape | None = None,
+    ) -> None:
+        self.digest, self.geometry = digest, geometry
+        self._compile, self._only_tile = compile, only_tile
+        self._functions: dict[tuple[str, Shape], Function] = {}
+        self._lock = _fork.Lock()
+
+    def plan(self, entry: Entry) -> Entry:
+        shape = entry.shape
+        self.geometry.check(shape, entry.dtype, label(entry.name))
+        if 0 in shape:
+            return entry
+        axes = self.geometry.axes(shape)
+        if self._only_tile:
+            parts = [-(-n // side) for n, side in zip(shape[axes], self._only_tile, strict=True)]
+        else:
+            parts = list(Grid.plan(self._rounded(shape[axes]), _AIM).parts)
+        parts = [*shape[: axes.start], *parts, *[1] * len(shape[axes.stop :])]
+        grid = Grid(shape, tuple(map(min, parts, shape)), entry.grid.fortran)
+        tile = self._only_tile or self._rounded(grid.chunk_shape[axes])
+        metadata = {} if tile == grid.chunk_shape[axes] else {"tile": list(tile)}
+        return replace(entry, grid=grid, bound=math.inf, metadata=entry.metadata | metadata)
+
+    def encode(
+        self, entry: Entry, chunk: NDArray[Any], settings: object, *, measure: bool
+    ) -> tuple[bytes, float | None]:
+        tile, extent = self._tile(entry), range_of(chunk, label(entry.name))
+        sample = chunk[(0,) * self.geometry.axes(entry.shape).start]
+        function = self._function("compress", tile)
+        unit = padded(to_unit(sample, extent, self.geometry), tile)
+        with function._results([_as_input(unit, function)]) as (data, length):
+            stream = data.borrow(max(size := int(length.read()), 0)).tobytes()
+        if size < 0:
+            raise ArgumentError(f"the model could not code {label(entry.name)}")
+        return stream if entry.dtype == np.uint8 else _RANGE.pack(*extent) + stream, None
+
+    def check(self, entry: Entry, subject: str) -> None:
+        """Whatever a forged entry says, the tile that is compiled has a bounded size."""
+        if not entry.grid.count:
+            return
+        try:
+            self.geometry.check(entry.shape, entry.dtype, "it")
+            axes, tile = self.geometry.axes(entry.shape), self._tile(entry)
+            chunk = entry.grid.chunk_shape
+            is_sound = (
+                all(
+                    type(side) is int and n <= side
+                    for n, side in zip(chunk[axes], tile, strict=True)
+                )
+                and (tile == self._only_tile or math.prod(self._rounded(tile)) <= MOST_POINTS)
+                and set(chunk[: axes.start]) <= {1}
+                and set(entry.grid.parts[axes.stop :]) <= {1}
+            )
+        except (ArgumentError, TypeError, ValueError):
+            is_sound = False
+        if not is_sound:
+            raise StreamError(f"{subject} has chunks that its model cannot have made")
+        if self._only_tile not in (None, tile):
+            raise StreamError(
+                f"{subject} has tiles of {tile}, and this module takes {self._only_tile}",
+                hint=f"give its model file, or export that with --size {','.join(map(str, tile))}",
+            )
+
+    def decode(self, entry: Entry, payload: bytes, shape: Shape) -> NDArray[Any]:
+        extent: Any = BYTE_RANGE
+        if entry.dtype != np.uint8:
+            extent, payload = _RANGE.unpack(bytes(payload[:16]).ljust(16, b"\xff")), payload[16:]
+        if not payload or not 0 <= extent[1] - extent[0] < math.inf:
+            raise StreamError("its range or its stream is missing")
+        function = self._function("decompress", self._tile(entry))
+        with function._results([np.frombuffer(payload, np.uint8)]) as (result, end):
+            if end.read() != len(payload):
+                raise StreamError("its stream does not end where it should")
+            unit = result.borrow()[tuple(map(slice, shape[self.geometry.axes(entry.shape)]))]
+            unit = unit / np.float32(255) if unit.dtype == np.uint8 else unit
+            has_channels = self.geometry.has_channels(entry.shape)
+            with np.errstate(all="ignore"):
+                values = from_unit(unit, extent, entry.dtype, has_channels=has_channels)
+        return values.reshape(shape)
+
+    def _tile(self, entry: Entry) -> Shape:
+        sizes = entry.grid.chunk_shape[self.geometry.axes(entry.shape)]
+        return tuple(entry.metadata.get("tile", sizes))
+
+    def _rounded(self, sizes: Shape) -> Shape:
+        return tuple(size + -size % self.geometry.stride for size in sizes)
+
+    def _function(self, name: str, tile: Shape) -> Function:
+        with self._lock:
+            if (name, tile) not in self._functions:
+                self._functions[name, tile] = self._compile(name, tile)
+            return self._functions[name, tile]
+
+
+def _as_input(unit: NDArray[np.float32], function: Function) -> NDArray[Any]:
+    """A module may take 16-bit floats, or bytes."""
+    dtype = function.signature.inputs[0].dtype
+    return (np.rint(unit * 255) if dtype == np.uint8 else unit).astype(dtype, copy=False)

@@ -1,0 +1,58 @@
+"""What the container asks of a chunk codec."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from taria._container._grid import Shape
+from taria._container._header import Entry
+from taria._container._missing import Missing
+
+HASH_BYTES = 8  # Of a model's hash, as many as a file keeps.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What to keep of a chunk.
+
+    Attributes:
+        bound: Absolute, and 0 for lossless.
+        keep_extremes: Keep the least and the greatest value, which may be undeclared fill values.
+        rewritable: Whatever else the chunk holds, a decoded value does not move if coded again.
+    """
+
+    bound: float = 0.0
+    preset: str = "best"
+    missing: Missing = field(default_factory=Missing)
+    keep_zeros: bool = False
+    keep_extremes: bool = False
+    rewritable: bool = False
+
+
+class ChunkCodec(Protocol):
+    """Turns the chunks of an array into payloads, and back. Threads may share one.
+
+    Attributes:
+        name: What a file stores: "field" for version 1 of that codec, and "field/2" for the next.
+        digest: The hash of its weights.
+        keeps_bounds: Whether it follows `Settings`. If not, its own training sets its error.
+    """
+
+    name: str
+    digest: bytes
+    keeps_bounds: bool
+
+    def plan(self, entry: Entry) -> Entry:
+        """The entry with its grid of chunks. It raises ArgumentError for an unsuitable array."""
+
+    def encode(
+        self, entry: Entry, chunk: NDArray[Any], settings: Settings, *, measure: bool
+    ) -> tuple[bytes, float | None]:
+        """The payload and, if asked and known, its largest error."""
+
+    def check(self, entry: Entry, subject: str) -> None:
+        """Raise StreamError if `plan` cannot have made this entry, before any chunk is read."""
+
+    def decode(self, entry: Entry, payload: bytes, shape: Shape) -> NDArray[Any]:
+        """The chunk. It raises StreamError for a payload that `encode` cannot have made."""

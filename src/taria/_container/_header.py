@@ -1,0 +1,244 @@
+"""Everything in a .trz before the payloads. See docs/design/trz.md."""
+
+import math
+import struct
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from taria._container import _dtypes
+from taria._container._grid import Grid, Shape
+from taria._container._upgrade import UnknownFeatureError, needs_upgrade
+from taria._container._wire import MOST_VARINT_BYTES, Cursor, json_object, string, varint
+from taria.errors import ArgumentError, StreamError
+
+MAGIC = b"\x89TRZ"
+VERSION = 1
+INDEX_ROW = struct.Struct("<II")  # A payload's length and its CRC-32.
+COPY_AGAIN = "copy or compress it again"
+
+# These bound what parsing a forged header can allocate.
+MOST_DESCRIPTION_BYTES = 1 << 24
+MOST_ARRAYS = 1 << 18
+MOST_CHUNKS = 1 << 22
+_MOST_AXES = 64
+
+_UNNAMED, _FORTRAN, _KEEP_ZEROS = 1, 2, 4
+_BOUND = struct.Struct("<d")
+_CRC = struct.Struct("<I")
+_MOST_PREAMBLE_BYTES = len(MAGIC) + 1 + 2 * MOST_VARINT_BYTES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One array of a file. One without a name is the file's only array."""
+
+    name: str | None
+    dtype: _dtypes.DType
+    grid: Grid
+    codec: str
+    model: bytes
+    bound: float = 0.0
+    fill_value: Any = None
+    keep_zeros: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> Shape:
+        return self.grid.shape
+
+    @property
+    def dimensions(self) -> tuple[str | None, ...]:
+        names = self.metadata.get("dimensions")
+        if not isinstance(names, list) or len(names) != len(self.shape):
+            return (None,) * len(self.shape)
+        return tuple(name if isinstance(name, str) else None for name in names)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.grid.chunk_shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Header:
+    entries: Sequence[Entry]
+    metadata: dict[str, Any]
+    index: bytes  # A row for each chunk of each entry in turn.
+
+
+def groups_of(metadata: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    groups = metadata.get("groups")
+    items = groups.items() if isinstance(groups, dict) else ()
+    return {path: each for path, each in items if isinstance(each, dict)}
+
+
+def label(name: str | None) -> str:
+    """An array, in a message. A name from a file may hold control characters."""
+    return "the array" if name is None else f"array {name!r}"
+
+
+def pack(header: Header) -> bytes:
+    """Its length does not depend on the bounds or the rows, so a writer can fill them in last."""
+    entries, chunks = header.entries, len(header.index) // INDEX_ROW.size
+    description = b"".join(
+        [json_object(header.metadata), varint(len(entries)), *map(_pack_entry, entries)]
+    )
+    if excess := _excess(len(description), len(entries), chunks):
+        raise ArgumentError(excess, hint="spread the data over several files")
+    preamble = MAGIC + bytes([VERSION]) + varint(len(description)) + varint(chunks)
+    data = preamble + description + header.index
+    return data + _CRC.pack(zlib.crc32(data))
+
+
+def read_header(read: Callable[[int, int], bytes], name: str) -> tuple[Header, int]:
+    """The header and its length. `read(offset, count)` gives fewer bytes at the file's end."""
+    preamble = read(0, _MOST_PREAMBLE_BYTES)
+    if not preamble or not MAGIC.startswith(preamble[: len(MAGIC)]):
+        raise StreamError(f"{name} is not a .trz file", hint="make one with `taria compress`")
+    try:
+        cursor = Cursor(preamble, len(MAGIC))
+        if (version := cursor.take(1)[0]) != VERSION:
+            raise StreamError(
+                f"{name} has format version {version}, and this Taria reads version {VERSION}",
+                hint="upgrade Taria; if that does not help, the header is damaged",
+            )
+        description_bytes, chunks = cursor.varint(), cursor.varint()
+        if excess := _excess(description_bytes, 0, chunks):
+            raise ValueError(excess)
+        index_start = cursor.position + description_bytes
+        length = index_start + chunks * INDEX_ROW.size + _CRC.size
+        if len(data := read(0, length)) < length:
+            raise ValueError("the file ends inside it")
+        if _CRC.pack(zlib.crc32(data[: -_CRC.size])) != data[-_CRC.size :]:
+            raise ValueError("its checksum does not match")
+        metadata, entries = _parse_description(data[cursor.position : index_start])
+        if sum(entry.grid.count for entry in entries) != chunks:
+            raise ValueError("the index does not have one row for each chunk")
+    except UnknownFeatureError as error:
+        raise needs_upgrade(name, error) from None
+    except ValueError as error:
+        raise StreamError(
+            f"the header of {name} is damaged or truncated: {error}", hint=COPY_AGAIN
+        ) from None
+    return Header(entries, metadata, data[index_start : -_CRC.size]), length
+
+
+def _excess(description_bytes: int, arrays: int, chunks: int) -> str | None:
+    for count, most, what in (
+        (description_bytes, MOST_DESCRIPTION_BYTES, "bytes of names and metadata"),
+        (arrays, MOST_ARRAYS, "arrays"),
+        (chunks, MOST_CHUNKS, "chunks"),
+    ):
+        if count > most:
+            return f"a .trz holds at most {most:,} {what}, not {count:,}"
+    return None
+
+
+def _pack_entry(entry: Entry) -> bytes:
+    flags = (
+        _UNNAMED * (entry.name is None)
+        | _FORTRAN * entry.grid.fortran
+        | _KEEP_ZEROS * entry.keep_zeros
+    )
+    dtype = _dtypes.spell(entry.dtype)
+    assert dtype is not None
+    fill = (
+        b""
+        if entry.fill_value is None
+        else np.array(entry.fill_value).astype(entry.dtype).tobytes()
+    )
+    return b"".join(
+        [
+            varint(flags),
+            b"" if entry.name is None else string(entry.name.encode()),
+            string(dtype.encode()),
+            *map(varint, (len(entry.shape), *entry.shape, *entry.grid.parts)),
+            string(entry.codec.encode()),
+            string(entry.model),
+            _BOUND.pack(entry.bound),
+            string(fill),
+            json_object(entry.metadata),
+        ]
+    )
+
+
+def _parse_description(data: bytes) -> tuple[dict[str, Any], list[Entry]]:
+    cursor = Cursor(data)
+    metadata, count = cursor.json_object(), cursor.varint()
+    if excess := _excess(0, count, 0):
+        raise ValueError(excess)
+    entries = [_parse_entry(cursor) for _ in range(count)]
+    names = {entry.name for entry in entries}
+    if len(names) < count or (None in names and count > 1):
+        raise ValueError("its arrays do not each have a name of their own")
+    if cursor.position < len(data):
+        raise ValueError("bytes follow its last array")
+    return metadata, entries
+
+
+def _parse_entry(cursor: Cursor) -> Entry:
+    flags = cursor.varint()
+    if flags & ~(_UNNAMED | _FORTRAN | _KEEP_ZEROS):
+        raise UnknownFeatureError(f"the array flags {flags:#x}")
+    name = None if flags & _UNNAMED else cursor.text()
+    spelling = cursor.text()
+    try:
+        dtype = _dtypes.parse(spelling)
+    except ValueError:
+        raise UnknownFeatureError(f"the dtype {spelling[:40]!r}") from None
+    grid = _parse_grid(cursor, dtype.itemsize, fortran=bool(flags & _FORTRAN))
+    codec, model = cursor.text(), cursor.string()
+    (bound,) = _BOUND.unpack(cursor.take(_BOUND.size))
+    if not bound >= 0:
+        raise ValueError(f"the bound of {label(name)} is {bound}")
+    fill_value = _parse_fill_value(cursor.string(), dtype)
+    return Entry(
+        name=name,
+        dtype=dtype,
+        grid=grid,
+        codec=codec,
+        model=model,
+        bound=bound,
+        fill_value=fill_value,
+        keep_zeros=bool(flags & _KEEP_ZEROS),
+        metadata=cursor.json_object(),
+    )
+
+
+def _parse_fill_value(data: bytes, dtype: _dtypes.DType) -> Any:
+    if not data:
+        return None
+    if _dtypes.is_number(dtype) and len(data) == dtype.itemsize:
+        (value,) = np.frombuffer(data, dtype).astype(_dtypes.native(dtype))
+        if math.isfinite(value):
+            return value
+    raise ValueError("a fill value is not a finite number of its array's dtype")
+
+
+def _parse_grid(cursor: Cursor, itemsize: int, *, fortran: bool) -> Grid:
+    if (rank := cursor.varint()) > _MOST_AXES:
+        raise ValueError(f"an array has {rank} axes")
+    shape = tuple(cursor.varint() for _ in range(rank))
+    parts = tuple(cursor.varint() for _ in range(rank))
+    if not is_possible(shape, itemsize):
+        raise ValueError(f"no array can have the shape {shape}")
+    fits = (0 < count <= size for count, size in zip(parts, shape, strict=True))
+    if any(parts) if 0 in shape else not all(fits):
+        raise ValueError(f"the shape {shape} cannot be cut into {parts} parts")
+    return Grid(shape, parts, fortran)
+
+
+def is_possible(shape: Sequence[Any], itemsize: int) -> bool:
+    """Whether NumPy has such arrays. Its limit on bytes holds even if one axis is empty."""
+    return (
+        len(shape) <= _MOST_AXES
+        and all(type(size) is int and size >= 0 for size in shape)
+        and math.prod(filter(None, shape)) * itemsize < 1 << 63
+    )

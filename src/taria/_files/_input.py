@@ -1,0 +1,48 @@
+"""Reading files, with errors that name them."""
+
+import os
+import stat
+from pathlib import Path
+
+from taria.errors import ArgumentError, FileError
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(given: object, role: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise ArgumentError(f"{role} must be a path, not a {type(given).__name__}")
+    return Path(given)
+
+
+def read_bytes(path: PathLike) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+
+
+class InputFile:
+    """A file that is read in pieces, at any offset and from any thread."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.name = os.fspath(path)
+        try:
+            if stat.S_ISFIFO(Path(path).stat().st_mode):
+                raise FileError(f"cannot read {path}: it is a pipe", hint="save it to a file first")
+            self.stream = Path(path).open("rb")  # noqa: SIM115
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}") from None
+        self.size = os.fstat(self.stream.fileno()).st_size
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes: fewer where the file ends."""
+        if self.stream.closed:
+            raise FileError(f"cannot read {self.name}: it has been closed")
+        try:
+            return os.pread(self.stream.fileno(), max(0, min(count, self.size - offset)), offset)
+        except OSError as error:
+            raise FileError(f"cannot read {self.name}: {error.strerror}") from None
+
+    def close(self) -> None:
+        self.stream.close()

@@ -1,0 +1,199 @@
+"""FITS files. Astropy reads and writes the headers, and the values stream as they lie."""
+
+import gzip
+import math
+import re
+import shutil
+import tempfile
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from taria._container import Entry, Slabs, as_json, attributes_of, label, spell, store_attributes
+from taria._extras import need
+from taria._files import InputFile
+from taria._formats import _native
+from taria._formats._disk import Contents, DiskArray, Layout, Output, stored_source
+from taria.errors import FileError
+
+SUFFIXES = (".fits", ".fit", ".fts")
+_MAGIC, _GZIP = b"SIMPLE  =", b"\x1f\x8b"
+_BLOCK, _CARD = 2880, 80
+_DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+_CF_NAMES = {"BSCALE": "scale_factor", "BZERO": "add_offset", "BLANK": "_FillValue"}
+_STRUCTURAL = re.compile(r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|CHECKSUM|DATASUM|END|")
+_library = partial(need, "astropy.io.fits", extra="fits", purpose="a FITS file")
+
+
+def is_fits(file: InputFile) -> bool:
+    start = file.read(0, 1 << 12)
+    if start.startswith(_GZIP):
+        with suppress(zlib.error):
+            start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, len(_MAGIC))
+    return start.startswith(_MAGIC)
+
+
+def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
+    fits, found = _library(), _native.Gathering(Path(file.name), scratch)
+    with _native.reporting(f"read {file.name}"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Odd cards are kept as they are, and sizes are checked.
+        if file.read(0, len(_GZIP)) == _GZIP:
+            file = stack.enter_context(_inflated(file, scratch))
+        options = {"memmap": False, "do_not_scale_image_data": True, "uint": False}
+        units = stack.enter_context(fits.open(Path(file.name).absolute(), **options))
+        headers: list[dict[str, Any]] = []
+        for number, unit in enumerate(units):
+            name, taken = unit.name or f"HDU{number}", {each["array"] for each in headers}
+            headers.append(
+                _add_unit(unit, f"{name},{number}" if name in taken else name, file, found)
+            )
+        last = units[-1].fileinfo()
+        if file.read(last["datLoc"] + last["datSpan"], 1 << 20).strip(b"\0 \r\n"):
+            raise FileError(f"{found.path} is damaged: bytes follow its last whole header and data")
+        attributes = {} if headers[0]["array"] else _attributes(units[0].header)
+    found.add_group("", attributes | {"fits": headers})
+    return found.contents()
+
+
+@contextmanager
+def _inflated(file: InputFile, scratch: Path) -> Iterator[InputFile]:
+    with tempfile.NamedTemporaryFile(dir=scratch, prefix=".taria-", suffix=".part") as spool:
+        with gzip.open(file.stream) as stream:
+            shutil.copyfileobj(stream, spool)
+        spool.flush()
+        with closing(InputFile(spool.name)) as inflated:
+            yield inflated
+
+
+def _add_unit(unit: Any, name: str, file: InputFile, found: _native.Gathering) -> dict[str, Any]:
+    fits, place, header = _library(), unit.fileinfo(), unit.header
+    metadata = _attributes(header)
+    if isinstance(unit, fits.CompImageHDU):
+        text, layout = header.tostring(), _image_layout(header)
+        tiles = {"chunks": list(map(int, unit.tile_shape))}
+        found.add_array(name, unit.section, layout, metadata | tiles)
+    else:
+        text = file.read(place["hdrLoc"], place["datLoc"] - place["hdrLoc"]).decode("latin-1")
+        layout = _image_layout(header) if unit.is_image else _table_layout(unit)
+        if place["datLoc"] + layout.nbytes > file.size:
+            raise FileError(f"{found.path} is truncated: it lacks the end of {name!r}")
+        if layout.nbytes:
+            source = stored_source(name, file, place["datLoc"], layout)
+            found.add(replace(source, metadata=metadata))
+    cards = [text[start : start + _CARD].rstrip(" ") for start in range(0, len(text), _CARD)]
+    return {"array": name if layout.nbytes else None, "cards": cards[: cards.index("END")]}
+
+
+def _image_layout(header: Any) -> Layout:
+    shape = [header[f"NAXIS{axis}"] for axis in range(header["NAXIS"], 0, -1)]
+    return Layout(tuple(shape or [0]), np.dtype(_DTYPES[header["BITPIX"]]))
+
+
+def _table_layout(unit: Any) -> Layout:
+    """Records where rows are all that there is, and bytes for any other kind of unit."""
+    header = unit.header
+    if type(unit) is _library().BinTableHDU and not header["PCOUNT"]:
+        with suppress(ValueError, TypeError):
+            dtype = unit.columns.dtype.newbyteorder(">")
+            if dtype.itemsize == header["NAXIS1"] and spell(dtype):
+                return Layout((header["NAXIS2"],), dtype)
+    return Layout((unit.size,), np.dtype("u1"))
+
+
+def _attributes(header: Any) -> dict[str, Any]:
+    """For other formats. A FITS file gets its own cards back."""
+    attributes: dict[str, Any] = {}
+    for card in header.cards:
+        with suppress(_library().VerifyError):
+            key, value = _CF_NAMES.get(card.keyword, card.keyword), card.value
+            if key in ("COMMENT", "HISTORY") and key in attributes:
+                attributes[key] += f"\n{value}"
+            elif isinstance(value, str | int | float) and not _STRUCTURAL.fullmatch(key):
+                attributes[key] = value
+    for key, neutral in (("scale_factor", 1), ("add_offset", 0)):
+        if isinstance(value := attributes.pop(key, neutral), int | float) and value != neutral:
+            attributes[key] = float(value)
+    return store_attributes(attributes)
+
+
+def write(output: Output, file: BinaryIO) -> None:
+    entries, offset = iter(output.entries), 0
+    with _native.reporting(f"write {output.path}"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        is_own = "fits" in output.metadata
+        for unit in output.metadata["fits"] if is_own else _new_units(output):
+            entry, cards = next(entries) if unit["array"] else None, unit["cards"]
+            if entry and entry.bound:  # They no longer hold.
+                cards = [card for card in cards if not card.startswith(("CHECKSUM=", "DATASUM ="))]
+            text = "".join(card.ljust(_CARD) for card in (*cards, "END"))
+            file.seek(offset)
+            offset += file.write((text + " " * (-len(text) % _BLOCK)).encode("latin-1"))
+            if entry:
+                layout, slabs = _as_stored(entry, output.slabs(entry))
+                DiskArray(str(output.path), file.fileno(), offset, layout).fill(slabs)
+                file.seek(offset := offset + layout.nbytes)
+                blank = b" " if cards[0].startswith("XTENSION= 'TABLE") else b"\0"
+                offset += file.write(blank * (-layout.nbytes % _BLOCK))
+        if next(entries, None):
+            raise ValueError("an array has no header")
+
+
+def _as_stored(entry: Entry, slabs: Slabs) -> tuple[Layout, Slabs]:
+    if not (shift := _shift(entry)):
+        return Layout(entry.shape, entry.dtype if entry.dtype.names else _stored(entry)), slabs
+    sign = np.array(abs(shift), f"u{entry.dtype.itemsize}").astype(entry.dtype)
+    flipped = ((box, (values ^ sign).astype(_stored(entry))) for box, values in slabs)
+    return Layout(entry.shape, _stored(entry)), flipped
+
+
+def _stored(entry: Entry) -> np.dtype[Any]:
+    return np.dtype(_DTYPES[_bitpix(entry)])
+
+
+def _bitpix(entry: Entry) -> int:
+    bits = 8 * entry.dtype.itemsize * {"i": 1, "u": 1, "f": -1}.get(entry.dtype.kind, 0)
+    if bits not in _DTYPES or not math.prod(entry.shape or [0]):
+        raise FileError(
+            f"{label(entry.name)} is {entry.dtype}{list(entry.shape)}, which is no FITS image",
+            hint="write a .h5 or a .npz",
+        )
+    return bits
+
+
+def _shift(entry: Entry) -> int:
+    """FITS has one kind of integer of each width, and offsets the other."""
+    if entry.dtype.kind not in "iu" or entry.dtype.kind == _stored(entry).kind:
+        return 0
+    return -128 if entry.dtype.kind == "i" else 1 << 8 * entry.dtype.itemsize - 1
+
+
+def _new_units(output: Output) -> Iterator[dict[str, Any]]:
+    """For arrays from another format: each an image, with those attributes that a card can hold."""
+    fits, own_names = _library(), {cf: key for key, cf in _CF_NAMES.items()}
+    if not output.entries:
+        raise FileError("there is no array to write")
+    for number, entry in enumerate(output.entries):
+        header = fits.Header([("XTENSION", "IMAGE") if number else ("SIMPLE", True)])
+        header.update(BITPIX=_bitpix(entry), NAXIS=len(entry.shape))
+        header.update({f"NAXIS{n}": size for n, size in enumerate(entry.shape[::-1], 1)})
+        header.update({"PCOUNT": 0, "GCOUNT": 1} if number else {"EXTEND": True})
+        attributes = {} if number else attributes_of(output.metadata)
+        attributes |= attributes_of(entry.metadata) | {"EXTNAME": entry.name}
+        for key, value in attributes.items():
+            is_blank = key == "_FillValue" and entry.dtype.kind == "f"  # BLANK is for integers.
+            keyword = key if is_blank else own_names.get(key, key)
+            if value is not None and not _STRUCTURAL.fullmatch(keyword.upper()):
+                with suppress(ValueError, fits.VerifyError):
+                    header.append(fits.Card.fromstring(fits.Card(keyword, as_json(value)).image))
+        if shift := _shift(entry):
+            header["BZERO"] = header.get("BZERO", 0) + shift * header.get("BSCALE", 1)
+            if "BLANK" in header:
+                header["BLANK"] -= shift
+        yield {"array": True, "cards": header.tostring("\n", False, False).split("\n")}

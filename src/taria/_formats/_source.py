@@ -1,0 +1,44 @@
+"""An array that is to be compressed, wherever it lies."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from taria._container import Box, DType, Missing, Shape
+
+ReadBox = Callable[[Box], NDArray[Any]]
+
+
+class Shared(NamedTuple):
+    """How another process reads an array, if it sees `path` too. `read` can be pickled."""
+
+    path: Path
+    read: ReadBox
+    blocks: Shape | None = None  # The boxes that are cheap to read, if not all are.
+
+
+@dataclass(frozen=True)
+class Source:
+    """It is opened once, when its turn comes."""
+
+    name: str | None
+    shape: Shape
+    dtype: DType
+    open: Callable[[], AbstractContextManager[ReadBox]]
+    fortran: bool = False
+    why_exact: str = ""  # If there is a reason, only a bound that names it applies.
+    missing: Missing = field(default_factory=Missing)
+    scale: float = 1.0  # What a stored unit is worth, in the units of an absolute bound.
+    metadata: dict[str, Any] = field(default_factory=dict)
+    remote: Any = None  # A `Shared`, or the Dask array that this is.
+
+    @classmethod
+    def ready(
+        cls, name: str | None, shape: Shape, dtype: DType, read: ReadBox, **more: Any
+    ) -> "Source":
+        """One that needs no opening."""
+        return cls(name, shape, dtype, lambda: nullcontext(read), **more)

@@ -1,0 +1,105 @@
+"""`taria.compress` and `taria.decompress`."""
+
+import io
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, BinaryIO
+
+from numpy.typing import ArrayLike
+
+from taria._codecs import Choice, TargetLike
+from taria._container import Archive, Blob, whole
+from taria._files import PathLike
+from taria._formats import contents_of
+from taria._workflows._cluster import connect
+from taria._workflows._decoding import decode_all
+from taria._workflows._encoding import write_trz
+from taria._workflows._reader import MAX_BYTES, byte_limit, check_size
+from taria._workflows._request import Errors, Request
+from taria.errors import ArgumentError
+
+
+def compress(
+    a: ArrayLike | Mapping[str, ArrayLike],
+    *,
+    abs_error: Errors = None,
+    rel_error: Errors = None,
+    preset: str = "best",
+    fill_value: float | None = None,
+    keep_zeros: bool = False,
+    model: Any = None,
+    weights: PathLike | None = None,
+    target: TargetLike = "cpu",
+    arch: str | None = None,
+    scheduler: Any = None,
+) -> bytes:
+    """Compress an array, or a mapping of names to arrays, into the bytes of a .trz file.
+
+    With no bound, or a bound of 0, it is lossless. NaN and infinities always come back exactly.
+    So do arrays that are neither floats nor integers, and integers in a mapping that has floats.
+
+    Args:
+        abs_error: The most that any value may change. Or a mapping from the names of arrays to
+            their bounds, in which the key None stands for the others.
+        rel_error: The same, as a fraction of each array's range, which leaves out NaN,
+            infinities and the fill value.
+        preset: "best" for the smallest result, or "fast".
+        fill_value: A value that marks missing data. It comes back exactly.
+        keep_zeros: Make zeros come back exactly.
+        model: "field", the default; or a learned one, which keeps no bound: "image", the path of
+            a model file or of an exported module, a `Module`, or a `taria.models.Codec`.
+        weights: A file to use in place of the model's own.
+        target: Where to run. Every target decodes what any other wrote.
+        arch: An architecture of the target. The default is that of the device here.
+        scheduler: The address of a Dask scheduler, or a `Client`, whose workers do the work. A
+            Dask array is coded where Dask would compute it. The bytes are the same.
+    """
+    request = Request(
+        abs_error=abs_error,
+        rel_error=rel_error,
+        preset=preset,
+        fill_value=fill_value,
+        keep_zeros=keep_zeros,
+    )
+    file = io.BytesIO()
+    compress_into(file, a, request, Choice.of(model, weights, target, arch), scheduler)
+    return file.getvalue()
+
+
+def compress_into(file: BinaryIO, a: Any, request: Request, choice: Choice, scheduler: Any) -> None:
+    contents = contents_of(a)
+    is_lazy = any(source.remote is not None for source in contents.sources)
+    with connect(scheduler, choice, is_lazy=is_lazy) as cluster:
+        write_trz(file, contents, request, choice, cluster=cluster)
+
+
+def decompress(
+    blob: Blob,
+    *,
+    model: Any = None,
+    weights: PathLike | None = None,
+    target: TargetLike = "cpu",
+    arch: str | None = None,
+    max_bytes: int | None = MAX_BYTES,
+) -> Any:
+    """The array that was compressed, or a dict of them, with the same shape and dtype.
+
+    Args:
+        blob: The bytes of a .trz file.
+        model, weights: Those that compressed it. Shipped ones need not be named.
+        target, arch: Where to run. The field codec's result is the same on all.
+        max_bytes: Refuse a file whose arrays take more than this, by default 4 GiB. A small
+            file can claim any size. None lifts the limit.
+    """
+    if isinstance(blob, str | os.PathLike):
+        raise ArgumentError(
+            "decompress takes the bytes of a .trz, not a path",
+            hint="use decompress_file, or open it with taria.codecs.Reader",
+        )
+    choice, limit = Choice.of(model, weights, target, arch), byte_limit(max_bytes)
+    with closing(Archive(blob)) as archive:
+        check_size(sum(entry.nbytes for entry in archive.entries), limit)
+        with decode_all(archive, choice) as chunks:
+            arrays = {entry.name: whole(entry, chunks) for entry in archive.entries}
+    return arrays.get(None, arrays)

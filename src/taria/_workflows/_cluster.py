@@ -1,0 +1,189 @@
+"""Spreading work over Dask's workers. docs/design/scaling.md says what limits it."""
+
+import itertools
+import os
+import sys
+import warnings
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria._codecs import Choice
+from taria._container import Box, Shape
+from taria._extras import need
+from taria._formats import ReadBox, Shared, Source
+from taria._workflows._plan import Plan
+from taria.errors import ArgumentError, ClusterError, TariaError
+from taria.runtime._device import DEVICE_VARIABLE
+
+_PATIENCE = 60  # Seconds, for the first worker to join.
+_FEWEST_IN_BATCH = 8
+_VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_need = partial(need, extra="dask", purpose="working on a cluster")
+
+
+def current_client() -> Any:
+    """The one that Dask would compute with, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    client = getattr(_need("dask.base").get_scheduler(), "__self__", None)
+    return client if isinstance(client, sys.modules["distributed"].Client) else None
+
+
+@contextmanager
+def connect(scheduler: Any, choice: Choice, *, is_lazy: bool = False) -> Iterator["Cluster | None"]:
+    """To an address, a client or a cluster. With none, a lazy input goes where Dask puts it."""
+    if scheduler is None and not is_lazy:
+        yield None
+        return
+    if scheduler is None:
+        client = current_client()
+    elif isinstance(scheduler, _need("distributed").Client):
+        client = scheduler
+    elif isinstance(address := getattr(scheduler, "scheduler_address", scheduler), str) and address:
+        with _reporting(f"cannot reach a Dask scheduler at {address}"):
+            own = _need("distributed").Client(address, set_as_default=False)
+        with own, connect(own, choice) as cluster:
+            yield cluster
+        return
+    else:
+        raise ArgumentError(f"the scheduler must be an address or a Client, not {scheduler!r}")
+    if client:
+        with _reporting("the cluster has no worker"):
+            client.wait_for_workers(1, timeout=_PATIENCE)
+        if choice.may_use_gpu:
+            assign_devices(client)
+    yield Cluster(client)
+
+
+class Cluster:
+    """With no client, it is Dask's local scheduler."""
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._dask = client, _need("dask")
+        self._seen: dict[Path, bool] = {}
+
+    def defer(self, function: Callable[..., Any], slab: Any, *constants: Any) -> Any:
+        """A job. Dask would search the constants for tasks, and rebuild the dataclasses."""
+        name = function.__name__.strip("_")
+        job = partial(_call, function, constants)
+        return self._dask.delayed(job, name=f"{name}-{os.urandom(16).hex()}")(slab)
+
+    def reader(self, source: Source, plan: Plan) -> Callable[[Box], Any] | None:
+        """From a slab's box to a job that gives it, or None if only this process can read it."""
+        remote = source.remote
+        if remote is None or not plan.entry.grid.count or not source.shape:
+            return None
+        if isinstance(remote, Shared):
+            if not self._sees(remote.path):
+                return None
+            if remote.blocks is None:
+                return lambda box: self._dask.delayed(partial(remote.read, box))()
+            remote = Indexed(remote.read, source.shape, source.dtype).lazily(remote.blocks)
+        by_axis = zip(*(box for box, _ in plan.slabs()), strict=True)
+        sizes = [dict(sorted((s.start, s.stop - s.start) for s in spans)) for spans in by_axis]
+        jobs = remote.rechunk([tuple(each.values()) for each in sizes]).to_delayed()
+        slabs = dict(zip(itertools.product(*sizes), jobs.flat, strict=True))
+        return lambda box: slabs[tuple(span.start for span in box)]
+
+    def in_order(self, jobs: Iterable[Any]) -> Generator[Any, None, None]:
+        """The results of callables and of deferred jobs, which are drawn only a little ahead."""
+        delayed, is_deferred = self._dask.delayed, self._dask.is_dask_collection
+        queue = (job if is_deferred(job) else delayed(job)() for job in jobs)
+        if not self._client:
+            while batch := list(itertools.islice(queue, 2 * (os.cpu_count() or 1))):
+                yield from self._dask.compute(*batch)
+            return
+        pending: deque[Any] = deque()
+        try:
+            while batch := list(itertools.islice(queue, size := self._batch_size())):
+                with warnings.catch_warnings(), _reporting("the cluster failed"):
+                    warnings.filterwarnings("ignore", "Sending large graph")
+                    pending += self._client.compute(batch)
+                while len(pending) > size:
+                    yield _result(pending.popleft())
+            while pending:
+                yield _result(pending.popleft())
+        finally:
+            for future in pending:
+                future.release()
+
+    def _batch_size(self) -> int:
+        with _reporting("the cluster failed"):
+            return max(_FEWEST_IN_BATCH, 2 * sum(self._client.nthreads().values()))
+
+    def _sees(self, path: Path) -> bool:
+        """Whether every worker has this very file under the same name."""
+        if self._client and path not in self._seen:
+            with _reporting("the cluster failed"):
+                theirs = self._client.run(_fingerprint, path, on_error="return").values()
+            self._seen[path] = all(each == _fingerprint(path) for each in theirs)
+        return self._seen.get(path, True)
+
+
+def assign_devices(client: Any) -> None:
+    """Number the workers that see the same devices, so that each takes another."""
+
+    class OwnDevice(_need("distributed").WorkerPlugin):  # type: ignore[misc]
+        def setup(self, worker: Any) -> None:
+            os.environ.setdefault(DEVICE_VARIABLE, str(numbers.get(str(worker.name), 0)))
+
+    numbers, counts = {}, Counter[object]()
+    with _reporting("the cluster failed"):
+        for name, place in sorted(client.run(_whereabouts).values()):
+            numbers[name] = counts[place]
+            counts[place] += 1
+        # A worker that is restarted keeps its name, and a plug-in runs again for it.
+        client.register_plugin(OwnDevice(), name="taria-device")
+
+
+def _whereabouts(dask_worker: Any) -> tuple[str, tuple[str, ...]]:
+    return str(dask_worker.name), (dask_worker.ip, *(os.getenv(name, "") for name in _VISIBILITY))
+
+
+def _fingerprint(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns
+
+
+class Indexed:
+    """What `dask.array.from_array` wants."""
+
+    def __init__(self, read: ReadBox, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self._read, self.shape, self.dtype, self.ndim = read, shape, dtype, len(shape)
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        return self._read(box)
+
+    def lazily(self, chunks: Any) -> Any:
+        meta = np.empty((0,) * self.ndim, self.dtype)
+        return _need("dask.array").from_array(self, chunks, name=False, fancy=False, meta=meta)
+
+
+def _call(function: Callable[..., Any], constants: tuple[Any, ...], slab: Any) -> Any:
+    if isinstance(slab, np.ma.MaskedArray):
+        raise ArgumentError(
+            "the Dask array is masked, and its mask would be lost",
+            hint="compress dask.array.ma.filled(a, v), with fill_value=v",
+        )
+    return function(np.asarray(slab), *constants)
+
+
+def _result(future: Any) -> Any:
+    with _reporting("the cluster failed"):
+        return future.result()
+
+
+@contextmanager
+def _reporting(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except TariaError:
+        raise
+    except Exception as error:  # Dask's own kinds, and whatever a worker raised.
+        raise ClusterError(f"{failure}: {str(error) or type(error).__name__}") from error

@@ -1,0 +1,203 @@
+"""`taria.export_model`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+from taria._codecs import TargetLike, model_file
+from taria._files import PathLike, as_path, check_outputs, make_directory, write_atomically
+from taria._formats import load_array
+from taria._workflows._stages import pass_dumper, stage_text
+from taria.errors import ArgumentError, FileError, _choices_hint
+from taria.targets import Target
+from taria.targets._catalog import resolve_targets
+from taria.targets._stage import Stage
+
+if TYPE_CHECKING:
+    from taria.pipeline._build import Build
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    """What `export_model` made.
+
+    Attributes:
+        files, sizes: For each file that was written, its target and its size in bytes.
+        findings: With `verify`, a line for each function on whether it could be verified.
+        text: With `emit` and no output, the stage that was asked for.
+    """
+
+    files: dict[Path, Target]
+    sizes: dict[Path, int]
+    findings: list[str]
+    text: str | None = None
+
+
+def export_model(
+    model: PathLike,
+    output: PathLike | None = None,
+    *,
+    target: TargetLike | Sequence[TargetLike] = "cpu",
+    arch: str | None = None,
+    functions: Sequence[str] | None = None,
+    weights: PathLike | None = None,
+    parameters: bool = False,
+    sizes: Sequence[int] | None = None,
+    dtype: Any = None,
+    kernels: PathLike | None = None,
+    optimize: bool = True,
+    flags: Sequence[str] = (),
+    allow_inexact: bool = False,
+    emit: str | None = None,
+    dump_passes: PathLike | None = None,
+    verify: bool = False,
+    inputs: Sequence[Any] = (),
+    observe: Callable[[Target], None] = lambda target: None,
+) -> Exported:
+    """Compile a model file into one .vmfb for each target, as `taria export` does.
+
+    No file is written unless all can be. The options not listed are those of `compile`.
+
+    Args:
+        model: The path of a .taria or .py file, or "field" or "image".
+        output: The default is the model's name with .vmfb, in the current directory. With several
+            targets, each one's name goes before the suffix.
+        target: One target, or several.
+        arch: An architecture, for those of the targets that have it. The default is each
+            target's own, which does not depend on this machine.
+        functions: The entry points to export. The default is all of them.
+        parameters: Put the weights beside the module, in an IREE archive.
+        emit: In place of a module, give "dag", "dot", "stablehlo", "llvm", "asm" or "code".
+        dump_passes: A directory in which to write the graph after each pass.
+        verify: Run the module against JAX before writing it.
+        inputs: Arrays or .npy files for `verify`, in place of random ones.
+        observe: It is called with each target as its turn comes.
+
+    Raises:
+        ModelError, CompileError: The model cannot be traced, or cannot be compiled.
+        VerificationError: The module does not give JAX's answer.
+    """
+    name, stage = as_path(model, "the model"), _stage(emit)
+    targets = resolve_targets(_listed(target), arch)
+    output = None if output is None else as_path(output, "the output")
+    if len(inputs := _listed(inputs)) and not verify:
+        raise ArgumentError("--input is for --verify", hint="to call a module, use `taria run`")
+    if stage and not output and (stage is Stage.CODE or len(targets) > 1):
+        raise ArgumentError(f"--emit {stage} makes several files here", hint="name them with -o")
+    if parameters and (stage or any(each.hardware is None for each in targets)):
+        raise ArgumentError("--parameters is for IREE modules")
+    path = model_file(model)
+    sources = [Path(each) for each in (path, weights, *inputs) if _is_path(each)]
+    if output and stage is not Stage.CODE:
+        _check_outputs([output], sources)
+    arrays = [load_array(Path(each)) if _is_path(each) else each for each in inputs]
+
+    # These import JAX, which takes a second.
+    from taria._workflows._verify import verify_build
+    from taria.dsl.gpu import _flag_tuple
+    from taria.pipeline._api import half_dtype
+    from taria.pipeline._build import Build
+    from taria.pipeline._kernels import tuned
+    from taria.pipeline._trace import trace_model
+
+    only = None if functions is None else _listed(functions)
+    entries = trace_model(path, weights=weights, sizes=sizes, only=only)
+    targets = [tuned(each, model, kernels) for each in targets]
+    contents: dict[Path, bytes] = {}
+    files: dict[Path, Target] = {}
+    findings: list[str] = []
+    for hardware in targets:
+        observe(hardware)
+        label = _label(hardware, targets)
+        build = Build(
+            entries,
+            hardware,
+            optimize,
+            dtype=half_dtype(dtype),
+            flags=_flag_tuple(flags),
+            allow_inexact=allow_inexact,
+        )
+        if dump_passes:
+            build = replace(build, observe=pass_dumper(Path(dump_passes) / label))
+        findings += verify_build(build, arrays) if verify else []
+        products = _products(build, stage, output, name, label, parameters=parameters)
+        contents |= products
+        files |= dict.fromkeys(products, hardware)
+    if stage and not output:
+        (text,) = contents.values()
+        return Exported(files={}, sizes={}, findings=findings, text=text.decode())
+    if stage is Stage.CODE:
+        for file in files:
+            make_directory(file.parent)
+    _check_outputs(list(files), sources)
+    write_atomically(contents)
+    lengths = {file: len(content) for file, content in contents.items()}
+    return Exported(files=files, sizes=lengths, findings=findings)
+
+
+def _is_path(value: object) -> TypeGuard[PathLike]:
+    return isinstance(value, str | os.PathLike)
+
+
+def _listed(one_or_more: Any) -> list[Any]:
+    return list(one_or_more) if isinstance(one_or_more, list | tuple) else [one_or_more]
+
+
+def _stage(emit: str | None) -> Stage | None:
+    try:
+        return None if emit is None else Stage(emit)
+    except ValueError:
+        raise ArgumentError(f"unknown stage {emit!r}", hint=_choices_hint(emit, Stage)) from None
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    check_outputs(outputs, inputs=inputs)
+    for output in outputs:
+        if output.suffix.lower() in (".py", ".taria", ".toml"):
+            raise FileError(f"{output} is named like a source file, so it is not written")
+
+
+def _label(target: Target, targets: Sequence[Target]) -> str:
+    """What tells this target's files from the others'."""
+    twins = [other for other in targets if other.name == target.name]
+    if len({other.arch for other in twins}) < len(twins):
+        raise ArgumentError(f"two targets are both named {target.name} ({target.arch})")
+    if len(targets) == 1:
+        return ""
+    return f"{target.name}-{target.arch}" if len(twins) > 1 else target.name
+
+
+def _products(
+    build: "Build",
+    emit: Stage | None,
+    output: Path | None,
+    model: Path,
+    label: str,
+    *,
+    parameters: bool,
+) -> dict[Path, bytes]:
+    target = build.target
+    assert target is not None
+    is_xla = target.hardware is None
+    extension = target.code.extension if is_xla else ".vmfb"
+    base = output or Path(model.stem + extension)
+
+    def named(*parts: str) -> Path:
+        return base.with_name(".".join(filter(None, (base.stem, *parts))) + base.suffix)
+
+    if emit is Stage.CODE:
+        files = build.device_files(target.code.extension)
+        return {base / label / name: content for name, content in files.items()}
+    if emit:
+        return {named(label): stage_text(build, emit).encode()}
+    if is_xla:  # An artifact holds one function.
+        artifacts = build.xla_artifacts()
+        return {named(label, name * (len(artifacts) > 1)): data for name, data in artifacts.items()}
+    if parameters:
+        archive = named(label).with_name(f"{named(label).stem}.irpa")
+        return dict(
+            zip((named(label), archive), build.module_and_parameters(archive.name), strict=True)
+        )
+    return {named(label): bytes(build.module())}

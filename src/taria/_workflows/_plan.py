@@ -1,0 +1,161 @@
+"""How each array will be coded. Whatever is refused is refused here, before any work."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from taria._codecs import Choice
+from taria._container import (
+    HASH_BYTES,
+    Box,
+    Entry,
+    Grid,
+    Payload,
+    Settings,
+    crop,
+    is_float,
+    is_number,
+    label,
+    spell,
+    within,
+)
+from taria._formats import Source
+from taria._workflows._request import Bound, Request
+from taria.errors import ArgumentError, ModelError, _choices_hint
+
+
+class Coded(NamedTuple):
+    payload: Payload
+    raw_bytes: int
+    error: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """All that coding an array's chunks takes. It can be sent to another process."""
+
+    entry: Entry
+    settings: Settings
+    choice: Choice
+    asked: Bound | None  # None for an array that stays exact.
+    why_exact: str
+    scale: float
+    measure: bool
+
+    def settled(self, extremes: Iterable[Sequence[float]]) -> "Plan":
+        """With its absolute bound, which may take the extremes of each slab."""
+        if self.asked is None or not self.choice.main.keeps_bounds:
+            return self
+        bound = self.asked.absolute(extremes, self.scale)
+        entry, settings = replace(self.entry, bound=bound), replace(self.settings, bound=bound)
+        return replace(self, entry=entry, settings=settings)
+
+    def slabs(self) -> Iterator[tuple[Box, range]]:
+        return self.entry.grid.slabs(self.entry.dtype.itemsize)
+
+    def chunks(self, slab: NDArray[Any], box: Box, numbers: range) -> list[NDArray[Any]]:
+        return [crop(slab, within(self.entry.grid.box(number), box)) for number in numbers]
+
+    def encode(self, *chunks: NDArray[Any]) -> list[Coded]:
+        codec = self.choice.for_writing(is_exact=self.asked is None)
+        if codec.digest[:HASH_BYTES] != self.entry.model:
+            raise ModelError(
+                "a worker's model is not the client's",
+                hint="give all of them the same Taria, and the same files",
+            )
+        coded = []
+        for chunk in chunks:
+            payload, error = codec.encode(self.entry, chunk, self.settings, measure=self.measure)
+            coded.append(Coded(Payload.of(payload), chunk.nbytes, (error or 0.0) * self.scale))
+        return coded
+
+
+def plan_arrays(
+    sources: Sequence[Source], request: Request, choice: Choice, *, measure: bool
+) -> list[Plan]:
+    if not choice.main.keeps_bounds and request != Request():
+        raise ArgumentError(
+            "a learned model takes no bound, preset, fill value or exact zeros",
+            hint="its training sets its quality; the model `field` keeps a bound",
+        )
+    for source in sources:
+        _check_storable(source)
+
+    def plan(source: Source, asked: Bound | None, fill_value: Any) -> Plan:
+        codec, missing = choice.for_writing(is_exact=asked is None), source.missing
+        if fill_value is not None:
+            missing = replace(missing, values=(fill_value.item(), *missing.values))
+        entry = Entry(
+            name=source.name,
+            dtype=source.dtype,
+            grid=Grid(source.shape, (0,) * len(source.shape), source.fortran),
+            codec=codec.name,
+            model=codec.digest[:HASH_BYTES],
+            fill_value=missing.values[0] if missing.values else None,
+            keep_zeros=bool(request.keep_zeros),
+            metadata=source.metadata,
+        )
+        settings = Settings(
+            preset=request.preset,
+            missing=missing,
+            keep_zeros=entry.keep_zeros,
+            keep_extremes=request.keep_extremes,
+            rewritable=request.rewritable,
+        )
+        return Plan(
+            entry=codec.plan(entry),
+            settings=settings,
+            choice=choice,
+            asked=asked,
+            why_exact="" if asked else _why_exact(source),
+            scale=source.scale,
+            measure=measure,
+        )
+
+    fill_values = request.fill_values([source.dtype for source in sources])
+    return list(map(plan, sources, _bounds(sources, request, choice), fill_values))
+
+
+def _bounds(sources: Sequence[Source], request: Request, choice: Choice) -> list[Bound | None]:
+    """Integers beside floats are indexes, counts or labels, which an error would break."""
+    usual = request.bounds.get(None, Bound(0.0))
+    if not choice.main.keeps_bounds and len(sources) == 1 and not sources[0].why_exact:
+        return [usual]  # So that it is refused, if the model cannot take it.
+    is_lossy = is_float if any(is_float(source.dtype) for source in sources) else is_number
+    bounds = {
+        source.name or "": usual if is_lossy(source.dtype) and not source.why_exact else None
+        for source in sources
+    }
+    dtypes = {source.name or "": source.dtype for source in sources}
+    for given, bound in request.bounds.items():
+        if given is None:
+            continue
+        if (name := given if given in bounds else str(given).removeprefix("/")) not in bounds:
+            some = map(repr, itertools.islice(bounds, 40))
+            raise ArgumentError(
+                f"a bound is given for {given!r}, and there is no such array",
+                hint=_choices_hint(repr(given), some),
+            )
+        if bound.size and not is_number(dtypes[name]):
+            raise ArgumentError(f"{label(name)} has the dtype {dtypes[name]}, which has no bound")
+        bounds[name] = bound
+    return list(bounds.values())
+
+
+def _why_exact(source: Source) -> str:
+    return source.why_exact or ("integers" if is_number(source.dtype) else "not real numbers")
+
+
+def _check_storable(source: Source) -> None:
+    if spell(source.dtype) is None:
+        raise ArgumentError(
+            f"{label(source.name)} has the dtype {source.dtype}, which a .trz cannot hold",
+            hint="convert it to numbers, or to strings or records of a fixed size up to 1 MiB",
+        )
+    try:
+        (source.name or "").encode()
+    except UnicodeEncodeError:
+        raise ArgumentError(f"the name {source.name!r} is not valid Unicode") from None

@@ -1,0 +1,171 @@
+"""Reading parts of a .trz."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from taria._codecs import Choice, TargetLike
+from taria._container import (
+    Archive,
+    Blob,
+    DType,
+    Selection,
+    allocate,
+    attributes_of,
+    box_shape,
+    crop,
+    groups_of,
+)
+from taria._files import PathLike
+from taria._workflows._decoding import decode
+from taria.errors import ArgumentError, StreamError, _choices_hint
+
+MAX_BYTES = 1 << 32
+
+
+class _NoSuchArray(ArgumentError, KeyError):
+    """A mapping's `get` and `in` expect a KeyError."""
+
+
+class Reader(Mapping[str, "StoredArray"]):
+    """The arrays of a .trz by name, each decoded only as far as it is indexed.
+
+    An array that was compressed on its own has the name "". Threads may share a reader.
+
+    Args:
+        source: The path of a file, or its bytes.
+        model, weights, target: As for `taria.decompress`.
+        max_bytes: The most that one indexing may return, or None for no limit.
+    """
+
+    def __init__(
+        self,
+        source: PathLike | Blob,
+        *,
+        model: Any = None,
+        weights: PathLike | None = None,
+        target: TargetLike = "cpu",
+        max_bytes: int | None = MAX_BYTES,
+    ) -> None:
+        self._choice = Choice.of(model, weights, target)
+        self._max_bytes = byte_limit(max_bytes)
+        self._archive = Archive(source)
+        entries = self._archive.entries
+        self._positions = {entry.name or "": position for position, entry in enumerate(entries)}
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Those of the whole file, such as the metadata of a .safetensors."""
+        return attributes_of(self._archive.metadata)
+
+    @property
+    def groups(self) -> dict[str, dict[str, Any]]:
+        """The attributes of each group, by its path. An array in one is named "path/name"."""
+        return {
+            path: attributes_of(each) for path, each in groups_of(self._archive.metadata).items()
+        }
+
+    def __getitem__(self, name: str) -> "StoredArray":
+        if name not in self._positions:
+            some = map(repr, itertools.islice(self._positions, 20))
+            raise _NoSuchArray(
+                f"{self._archive.name} has no array {name!r}", hint=_choices_hint(repr(name), some)
+            )
+        return StoredArray(self, self._positions[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def close(self) -> None:
+        self._archive.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _read(self, position: int, index: Any) -> Any:
+        archive, entry = self._archive, self._archive.entries[position]
+        codec = self._choice.for_reading(entry, archive.name)
+        selection = Selection(entry.grid, index)
+        check_size(math.prod(selection.shape) * entry.dtype.itemsize, self._max_bytes)
+        values = allocate(selection.shape, entry.dtype)
+        count, pieces = selection.pieces()
+        pieces, ahead = itertools.tee(pieces)
+        wanted = ((position, number) for number, _, _ in ahead)
+        with decode(archive, {position: codec}, wanted, count) as chunks:
+            for chunk, (_, in_chunk, in_values) in zip(chunks, pieces, strict=True):
+                values[in_values] = crop(chunk, in_chunk)
+        return values[selection.finish]
+
+
+class StoredArray:
+    """An array in a `Reader`. Indexing it with whole numbers and slices gives a NumPy array."""
+
+    def __init__(self, reader: Reader, position: int) -> None:
+        self._reader, self._position = reader, position
+        self._entry = reader._archive.entries[position]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._entry.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._entry.dtype
+
+    @property
+    def chunks(self) -> tuple[tuple[int, ...], ...]:
+        """The lengths of its chunks along each axis, as Dask writes them."""
+        grid = self._entry.grid
+        return tuple(
+            box_shape(tuple(grid.span(axis, part) for part in range(parts))) or (size,)
+            for axis, (size, parts) in enumerate(zip(grid.shape, grid.parts, strict=True))
+        )
+
+    @property
+    def dimensions(self) -> tuple[str | None, ...]:
+        """The name of each axis, or None."""
+        return self._entry.dimensions
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return attributes_of(self._entry.metadata)
+
+    @property
+    def abs_error(self) -> float:
+        """No value is further than this from the original. A learned model's is infinite."""
+        return self._entry.bound
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._reader._read(self._position, index)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self[...].astype(dtype or self.dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"<taria.codecs.StoredArray {self.dtype} {self.shape}>"
+
+
+def byte_limit(max_bytes: Any) -> float:
+    if max_bytes is None:
+        return math.inf
+    if not isinstance(max_bytes, int | float | np.integer) or not max_bytes >= 0:
+        raise ArgumentError(f"max_bytes must be a number of bytes or None, not {max_bytes!r}")
+    return max_bytes if isinstance(max_bytes, float) else int(max_bytes)
+
+
+def check_size(count: int, limit: float) -> None:
+    if count > limit:
+        raise StreamError(
+            f"the result would take {count:,} bytes, and max_bytes is {limit:,}",
+            hint="if you trust the data, raise max_bytes or make it None",
+        )

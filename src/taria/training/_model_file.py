@@ -1,0 +1,93 @@
+"""Training the codec of a model file, from its data to its file of weights."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from taria import nn
+from taria._codecs import model_file
+from taria._files import PathLike, check_new_output
+from taria._weights import write_weights
+from taria.dsl._model_file import open_model
+from taria.errors import ArgumentError, FileError
+from taria.pipeline._codec_file import new_codec
+from taria.training import _field
+from taria.training._loop import train
+from taria.training._settings import Score, Settings
+
+
+class TrainedFile(NamedTuple):
+    """Where the weights are, and the share of rate that making the entropy path exact cost."""
+
+    weights: Path
+    exactness_cost: float
+
+
+def train_model(
+    model: PathLike,
+    data: PathLike,
+    output: PathLike | None = None,
+    *,
+    weights: PathLike | None = None,
+    checkpoint_every: int = 500,
+    resume: bool = True,
+    force: bool = False,
+    progress: Callable[[int, int, str], None] = lambda done, total, note: None,
+    log: Callable[[str], None] = lambda line: None,
+    **settings: Any,
+) -> TrainedFile:
+    """Train a model file's codec, or fine-tune the field codec, as `taria train` does.
+
+    Args:
+        model: The path of a model file that defines `codec`, or "image" or "field".
+        data: A folder of PNG, JPEG or .npy files.
+        output: The weights to write. The default is the model's name with .safetensors.
+        weights: Start from these.
+        checkpoint_every: Steps between checkpoints, which are kept beside the output.
+        resume: Go on from a checkpoint, if there is one.
+        force: Replace the output if it exists.
+        progress: It is called with the steps that are done, their total, and a note.
+        log: It is called with each line of the run's report.
+        settings: Fields of `Settings`. None stands for the default.
+    """
+    path = model_file(model)
+    output = Path(output) if output else Path(model).with_suffix(".safetensors")
+    if output.suffix.lower() != ".safetensors":
+        raise FileError(f"{output} is to hold weights", hint="end its name with .safetensors")
+    check_new_output(output, inputs=[path, Path(data)], force=force)
+    checkpoint = output.with_suffix(".checkpoint.safetensors")
+    given = {name: value for name, value in settings.items() if value is not None}
+    with open_model(path) as file:
+        is_field = _field.is_field_model(file)
+        if is_field and given.keys() & {"distortion_weight", "batch", "crop"}:
+            raise ArgumentError(
+                "the field codec keeps a bound, so takes no --lambda, --batch or --crop"
+            )
+        chosen = Settings(**({"steps": _field.STEPS} if is_field else {}) | given)
+        codec = None if is_field else new_codec(file, chosen.seed)
+    codec = nn.load(codec, weights) if codec and weights else codec
+    if not resume:
+        checkpoint.unlink(missing_ok=True)
+    elif checkpoint.exists():
+        log(f"resuming from {checkpoint}")
+
+    def show(step: int, note: str) -> None:
+        progress(step, chosen.steps, note)
+
+    def observe(step: int, score: Score, validation: Score | None) -> None:
+        show(step, str(score))
+        if validation:
+            log(f"step {step:,} of {chosen.steps:,}, validation: {validation}")
+
+    cost = 0.0
+    if codec is None:
+        tuned = _field.fine_tune(data, chosen, start=weights, observe=show)
+        write_weights(output, tuned.weights)
+        log(f"on the validation files, {tuned}")
+    else:
+        saving: Any = {"checkpoint": checkpoint, "checkpoint_every": checkpoint_every}
+        trained = train(codec, data, chosen, fresh=not weights, observe=observe, **saving)
+        nn.save(trained.codec, output)
+        log(f"made the entropy path exact, for {(cost := trained.exactness_cost):+.2%} in rate")
+    checkpoint.unlink(missing_ok=True)
+    return TrainedFile(output, cost)
