@@ -256,8 +256,6 @@ def files(cli):
         file.update(x=smooth(99, 99), flags=[True])
     for name in ("a.nc", "a.h5", "a.fits"):
         Path(f"cut-{name}").write_bytes(Path(name).read_bytes()[:-3000])
-    with h5py.File("ragged.h5", "w") as file:
-        file.create_dataset("r", (2,), h5py.vlen_dtype("i4"))
     with h5py.File("outside.h5", "w") as file:
         file.create_dataset("e", (4,), "u1", external=[("a.nc", 0, 4)])
     zarr.create_array("a.zarr", data=smooth(4))
@@ -275,12 +273,11 @@ def files(cli):
             "compress cut-a.nc": "cut-a.nc is truncated",
             "compress cut-a.h5": "cannot read cut-a.h5",
             "compress cut-a.fits": "cut-a.fits is damaged",
-            "compress ragged.h5": "'r' in ragged.h5 has references, or values that are themselves",
             "compress outside.h5": "has its values in other files",
             "compress p.zarr": "pickle",
         },
         {
-            "compress a.h5 -o b.trz --abs X=1": "did you mean \"'x'\"",
+            "compress a.h5 -o b.trz --abs X=1": "did you mean 'x'?",
             "compress a.h5 -o b.trz --abs flags=1": "has the dtype bool, which has no bound",
             "compress a.h5 -o b.trz --abs x=1 --rel x=1": "both an absolute and a relative",
             "compress a.h5 -o b.trz --abs 1 --abs 2": "--abs is given twice",

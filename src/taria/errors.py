@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 __all__ = [
     "ArgumentError",
+    "BoundWarning",
     "ClusterError",
     "CompileError",
     "DeviceError",
@@ -27,6 +28,8 @@ __all__ = [
     "UntunedWarning",
     "VerificationError",
 ]
+
+_MAX_QUOTED = 40
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,10 @@ class MissingExtraError(TariaError, ImportError):
     """An optional library is not installed."""
 
 
+class BoundWarning(UserWarning):
+    """A relative bound is kept, but is far looser than the caller is likely to mean."""
+
+
 class UntrainedWarning(UserWarning):
     """A codec is compiled with random weights."""
 
@@ -132,8 +139,11 @@ class UntunedWarning(UserWarning):
     """A file of tuned kernels has none for this architecture."""
 
 
-def _choices_hint(given: object, choices: Iterable[str]) -> str:
+def _choices_hint(given: object, choices: Iterable[str], *, quoted: bool = False) -> str:
+    """Names from a file are listed `quoted`, because they may hold anything."""
     choices = list(choices)
-    close = difflib.get_close_matches(str(given), choices, n=1)
-    listing = f"the choices are {', '.join(choices)}"
-    return f"did you mean {close[0]!r}? ({listing})" if close else listing
+    by_lower = {choice.lower(): choice for choice in reversed(choices)}
+    close = difflib.get_close_matches(str(given).lower(), by_lower, n=1)
+    shown = [repr(each) for each in choices[:_MAX_QUOTED]] if quoted else choices
+    listing = f"the choices are {', '.join(shown)}" + ", ..." * (len(shown) < len(choices))
+    return f"did you mean {by_lower[close[0]]!r}? ({listing})" if close else listing

@@ -5,6 +5,7 @@ from taria._container._attributes import Empty, as_json, attributes_of, store_at
 from taria._container._codec import HASH_BYTES, ChunkCodec, Settings
 from taria._container._dtypes import (
     BFLOAT16,
+    MAX_ITEM_BYTES,
     DType,
     held_as,
     is_float,
@@ -17,6 +18,7 @@ from taria._container._dtypes import (
 )
 from taria._container._grid import Box, Grid, Shape, box_shape, crop, slab_bytes, within
 from taria._container._header import MAGIC, VERSION, Entry, groups_of, is_possible, label
+from taria._container._limits import group_paths
 from taria._container._missing import Missing
 from taria._container._slabs import Slabs, allocate, slabs, whole
 from taria._container._slicing import Selection
@@ -28,6 +30,7 @@ __all__ = [
     "BFLOAT16",
     "HASH_BYTES",
     "MAGIC",
+    "MAX_ITEM_BYTES",
     "VERSION",
     "Archive",
     "Blob",
@@ -51,6 +54,7 @@ __all__ = [
     "attributes_of",
     "box_shape",
     "crop",
+    "group_paths",
     "groups_of",
     "held_as",
     "is_float",

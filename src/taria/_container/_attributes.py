@@ -37,7 +37,14 @@ def attributes_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
             name: _restore(value, *types[name]) if name in types else value
             for name, value in metadata.get("attributes", {}).items()
         }
-    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
+    except (
+        AttributeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise StreamError(
             f"an attribute is malformed: {error}", hint="Taria did not write this file"
         ) from None
@@ -84,8 +91,11 @@ def _restore(value: Any, kind: str, shape: list[int] | None = None) -> Any:
     array: NDArray[Any]
     if shape is None:
         return Empty(dtype)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"its shape is {shape}")
     if dtype.kind == "S":
-        array = np.asarray(np.strings.encode(np.array(value, str), "latin-1"), dtype)
+        items = np.array(value, object).reshape(shape)  # First, as the limit counts by the shape.
+        array = np.array([item.encode("latin-1") for item in items.flat], dtype)
     elif kind == _TEXT or _is_readable(dtype):
         array = np.array(value, object).astype(dtype)
     else:

@@ -12,7 +12,7 @@ import numpy as np
 
 DType = np.dtype[Any]
 
-_MOST_ITEM_BYTES = 1 << 20
+MAX_ITEM_BYTES = 1 << 20
 _MOST_RECORD_DEPTH = 16
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _FLOATS = (np.dtype("f2"), BFLOAT16, np.dtype("f4"), np.dtype("f8"))
@@ -66,6 +66,7 @@ def spell(dtype: DType) -> str | None:
         return None
 
 
+@lru_cache(maxsize=64)
 def parse(text: str) -> DType:
     """The inverse of `spell`. It raises ValueError for any other text."""
     try:
@@ -93,7 +94,7 @@ def _checked(spelling: Any, depth: int = 0) -> tuple[Any, int]:
             key = name if isinstance(name, str) else tuple(name)  # A title, and a name.
             descr.append((key, inner, tuple(shape)) if shape else (key, inner))
             size += inner_size * math.prod(shape)
-    if not 0 < size <= _MOST_ITEM_BYTES:
+    if not 0 < size <= MAX_ITEM_BYTES:
         raise ValueError
     return descr, size
 

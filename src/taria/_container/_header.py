@@ -11,6 +11,7 @@ import numpy as np
 
 from taria._container import _dtypes
 from taria._container._grid import Grid, Shape
+from taria._container._limits import check_attribute_bytes, group_paths
 from taria._container._upgrade import UnknownFeatureError, needs_upgrade
 from taria._container._wire import MOST_VARINT_BYTES, Cursor, json_object, string, varint
 from taria.errors import ArgumentError, StreamError
@@ -34,7 +35,7 @@ _MOST_PREAMBLE_BYTES = len(MAGIC) + 1 + 2 * MOST_VARINT_BYTES
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """One array of a file. One without a name is the file's only array."""
+    """One array of a file. One without a name is the file's only array, auxiliary ones aside."""
 
     name: str | None
     dtype: _dtypes.DType
@@ -49,6 +50,11 @@ class Entry:
     @property
     def shape(self) -> Shape:
         return self.grid.shape
+
+    @property
+    def is_auxiliary(self) -> bool:
+        """Whether it only describes the others, as xarray's coordinates do. Such come last."""
+        return self.metadata.get("auxiliary") is True
 
     @property
     def dimensions(self) -> tuple[str | None, ...]:
@@ -92,6 +98,10 @@ def pack(header: Header) -> bytes:
     )
     if excess := _excess(len(description), len(entries), chunks):
         raise ArgumentError(excess, hint="spread the data over several files")
+    try:
+        _check_metadata(header.metadata, entries)
+    except ValueError as error:
+        raise ArgumentError(f"a .trz cannot hold this: {error}") from None
     preamble = MAGIC + bytes([VERSION]) + varint(len(description)) + varint(chunks)
     data = preamble + description + header.index
     return data + _CRC.pack(zlib.crc32(data))
@@ -127,7 +137,16 @@ def read_header(read: Callable[[int, int], bytes], name: str) -> tuple[Header, i
         raise StreamError(
             f"the header of {name} is damaged or truncated: {error}", hint=COPY_AGAIN
         ) from None
+    try:
+        _check_metadata(metadata, entries)
+    except ValueError as error:
+        raise StreamError(f"{name} is refused: {error}", hint="Taria did not write it") from None
     return Header(entries, metadata, data[index_start : -_CRC.size]), length
+
+
+def _check_metadata(metadata: dict[str, Any], entries: Sequence[Entry]) -> None:
+    group_paths(groups_of(metadata))
+    check_attribute_bytes([metadata, *(entry.metadata for entry in entries)])
 
 
 def _excess(description_bytes: int, arrays: int, chunks: int) -> str | None:
@@ -176,8 +195,11 @@ def _parse_description(data: bytes) -> tuple[dict[str, Any], list[Entry]]:
         raise ValueError(excess)
     entries = [_parse_entry(cursor) for _ in range(count)]
     names = {entry.name for entry in entries}
-    if len(names) < count or (None in names and count > 1):
+    kinds = [entry.is_auxiliary for entry in entries]
+    if len(names) < count or (None in names and (kinds.count(False) != 1 or entries[0].name)):
         raise ValueError("its arrays do not each have a name of their own")
+    if kinds != sorted(kinds):
+        raise ValueError("an auxiliary array comes before another")
     if cursor.position < len(data):
         raise ValueError("bytes follow its last array")
     return metadata, entries

@@ -3,12 +3,16 @@
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from taria.errors import FileError
+
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 def make_directory(path: Path) -> None:
@@ -39,11 +43,11 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
                 path.write_bytes(data)  # A pipe or /dev/null is written to, never replaced.
                 continue
             drafts[path] = _draft_of(path)
-            with drafts[path].open("xb") as file:
+            with _create(drafts[path], path) as file:
                 file.write(data)
                 _sync(file)
         for path, draft in drafts.items():
-            draft.replace(path.resolve())
+            _replace(path, draft)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror}") from None
     finally:
@@ -65,14 +69,14 @@ def atomic_output(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
                 yield device
             return
         nameless = _open_nameless(draft.parent)
-        with nameless or draft.open("xb") as file:
+        with nameless or _create(draft, path) as file:
             yield file
             _sync(file)
             if nameless:
-                _give_name(nameless, draft)
+                _give_name(nameless, draft, path)
         if path.exists() and not replace:
             raise FileError(f"{path} appeared while it was being written, and is left as it is")
-        draft.replace(path.resolve())
+        _replace(path, draft)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror}") from None
     finally:
@@ -83,12 +87,14 @@ def atomic_output(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
 @contextmanager
 def atomic_path(path: Path, *, replace: bool) -> Iterator[Path]:
     """`atomic_output`, for a library that makes a file or a directory itself, from its path."""
-    draft, old = _draft_of(path), _draft_of(path)
+    folder = _draft_of(path)  # It is private, whatever mode the library gives to the draft.
+    draft, old = folder / "new", folder / "old"
     try:
         if not path.parent.is_dir():
             raise FileError(f"cannot write {path}: there is no directory {path.parent}")
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise FileError(f"cannot write {path}: it is a pipe or a device", hint="name a file")
+        folder.mkdir(0o700)
         yield draft
         for written in (draft, *draft.rglob("*")):
             if written.is_file():
@@ -96,23 +102,51 @@ def atomic_path(path: Path, *, replace: bool) -> Iterator[Path]:
                     _sync(file)
         if path.exists() and not replace:
             raise FileError(f"{path} appeared while it was being written, and is left as it is")
-        _swap(draft, path.resolve(), old)
+        _replace(path, draft, old)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        for leftover in (draft, old) if path.exists() else (draft,):
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+        if path.exists() or not old.exists():  # Or else the old output is only there.
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def _swap(new: Path, path: Path, old: Path) -> None:
-    """No rename replaces a directory, so that moves aside first."""
+def _create(draft: Path, path: Path) -> BinaryIO:
+    """Until it has the permissions of the file that it replaces, only its owner may read it."""
+    mode = 0o600 if path.exists() else 0o666
+    return open(draft, "xb", opener=partial(os.open, mode=mode))
+
+
+def _replace(path: Path, draft: Path, aside: Path | None = None) -> None:
+    """No rename replaces a directory, so that moves `aside` first."""
+    path = path.resolve()
+    _copy_permissions(path, draft)
     try:
-        if new.is_dir() and path.exists():
-            path.rename(old)
-        new.replace(path)
+        if aside and draft.is_dir() and path.exists():
+            path.rename(aside)
+        draft.replace(path)
     finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
+        if aside and aside.exists() and not path.exists():
+            aside.rename(path)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """The owner, group, access list and mode, as far as this user and file system may set them."""
+    if not old.exists():
+        return
+    status = old.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    for owner in (status.st_uid, -1):
+        with suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+            break
+    if new.stat().st_gid != status.st_gid:  # Another group gets no more than everyone had.
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    with suppress(AttributeError, OSError):
+        os.removexattr(new, _ACCESS_LIST)
+    with suppress(AttributeError, OSError):
+        os.setxattr(new, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST))
+    with suppress(OSError):
+        new.chmod(mode)
 
 
 def _draft_of(path: Path) -> Path:
@@ -132,12 +166,14 @@ def _open_nameless(directory: Path) -> BinaryIO | None:
     return None
 
 
-def _give_name(file: BinaryIO, path: Path) -> None:
+def _give_name(file: BinaryIO, draft: Path, path: Path) -> None:
     try:
+        if path.exists():
+            os.fchmod(file.fileno(), 0o600)
         # Python follows the link in /proc only if it is given a descriptor, which goes unused.
-        os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
+        os.link(f"/proc/self/fd/{file.fileno()}", draft, src_dir_fd=file.fileno())
     except OSError:
         file.seek(0)
-        with path.open("xb") as copy:
+        with _create(draft, path) as copy:
             shutil.copyfileobj(file, copy)
             _sync(copy)

@@ -1,10 +1,11 @@
 """File formats and their conventions, a slab at a time. They know nothing of compression."""
 
-from taria._formats._conventions import is_axis, references, scale_of
+from taria._formats._conventions import scale_of
 from taria._formats._disk import Contents, Output
-from taria._formats._dispatch import keeps_attributes, open_contents, writer_for
-from taria._formats._memory import array_source, contents_of
-from taria._formats._native import UNNAMED, named_dimensions
+from taria._formats._dispatch import contents_of, open_contents, writer_for
+from taria._formats._geometry import Variable, find_geometry
+from taria._formats._memory import array_source
+from taria._formats._native import UNNAMED, name_of, named_dimensions
 from taria._formats._npy import array_bytes, load_array
 from taria._formats._raw import raw_layout
 from taria._formats._samples import find_samples, hold_out, is_image, read_sample
@@ -17,20 +18,20 @@ __all__ = [
     "ReadBox",
     "Shared",
     "Source",
+    "Variable",
     "array_bytes",
     "array_source",
     "contents_of",
+    "find_geometry",
     "find_samples",
     "hold_out",
-    "is_axis",
     "is_image",
-    "keeps_attributes",
     "load_array",
+    "name_of",
     "named_dimensions",
     "open_contents",
     "raw_layout",
     "read_sample",
-    "references",
     "scale_of",
     "writer_for",
 ]

@@ -1,12 +1,12 @@
 """Which format reads a file, and which writes one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from taria._container import MAGIC
+from taria._container import MAGIC, attributes_of
 from taria._files import InputFile, atomic_output, atomic_path
 from taria._formats import (
     _fits,
@@ -17,12 +17,15 @@ from taria._formats import (
     _npz,
     _pictures,
     _raw,
+    _recoding,
     _safetensors,
+    _xarray,
     _zarr,
 )
 from taria._formats._disk import Contents, Layout, Output
+from taria._formats._memory import array_source
 from taria._formats._native import reporting
-from taria.errors import FileError
+from taria.errors import ArgumentError, FileError
 
 _TO_STREAM: dict[str, Callable[[Output, BinaryIO], None]] = {
     ".npy": _npy.write,
@@ -37,6 +40,18 @@ _TO_PATH: dict[str, Callable[[Output, Path], None]] = {
     **dict.fromkeys(_hdf5.SUFFIXES, _hdf5.write),
     ".zarr": _zarr.write,
 }
+
+
+def contents_of(a: Any) -> Contents:
+    """Those of an array, of a mapping from names to arrays, or of one of xarray's objects."""
+    if _xarray.is_xarray(a):
+        return _xarray.read(a)
+    if not isinstance(a, Mapping):
+        return Contents([array_source(None, a)], {})
+    for name in a:
+        if not isinstance(name, str):
+            raise ArgumentError(f"the name of an array must be a string, not {name!r}")
+    return Contents([array_source(name, value) for name, value in a.items()], {})
 
 
 @contextmanager
@@ -73,7 +88,8 @@ def _read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
     )
 
 
-def writer_for(path: Path, *, replace: bool) -> Callable[[Output], None]:
+def writer_for(path: Path, *, replace: bool) -> Callable[[Output], list[str]]:
+    """A function that writes it, and says what its format could not hold."""
     suffix = path.suffix.lower()
     if suffix not in _TO_STREAM | _TO_PATH:
         raise FileError(
@@ -85,15 +101,34 @@ def writer_for(path: Path, *, replace: bool) -> Callable[[Output], None]:
     return partial(_write, suffix, replace)
 
 
-def keeps_attributes(path: Path) -> bool:
-    """Whether its arrays can have any."""
-    return path.suffix.lower() in (*_TO_PATH, *_fits.SUFFIXES)
-
-
-def _write(suffix: str, replace: bool, output: Output) -> None:
+def _write(suffix: str, replace: bool, output: Output) -> list[str]:
+    output, notes = _adapted(output, suffix)
     if suffix in _TO_STREAM:
         with atomic_output(output.path, replace=replace) as file:
             _TO_STREAM[suffix](output, file)
-        return
-    with atomic_path(output.path, replace=replace) as draft, reporting(f"write {output.path}"):
-        _TO_PATH[suffix](output, draft)
+    else:
+        with atomic_path(output.path, replace=replace) as draft, reporting(f"write {output.path}"):
+            _TO_PATH[suffix](output, draft)
+    return notes
+
+
+def _adapted(output: Output, suffix: str) -> tuple[Output, list[str]]:
+    """With the same values for whoever reads this format."""
+    rules: list[_recoding.Rule] = []
+    if "fits" in output.metadata and suffix not in _fits.SUFFIXES:
+        rules.append(_recoding.from_offset)  # Release 0.1.0 stored unsigned images as they lay.
+    if suffix in (*_netcdf.SUFFIXES, *_hdf5.SUFFIXES):
+        rules.append(_recoding.from_dates)
+    if suffix in _TO_PATH:
+        return _recoding.recoded(output, *rules), []
+    output, notes = _recoding.recoded(output, *rules, _recoding.from_unsigned_mark), []
+    entries = list(output.entries)
+    if not ("image" in output.metadata and suffix in _pictures.FORMATS):
+        entries = [entry for entry in entries if not entry.is_auxiliary]
+    if left_out := [str(entry.name) for entry in output.entries[len(entries) :]]:
+        notes.append(f"a {suffix} has no place for {', '.join(left_out)}")
+    names = {name for entry in entries for name in attributes_of(entry.metadata)}
+    if names and suffix not in _fits.SUFFIXES:
+        packing = ", and packed values stay packed" * bool(names & {"scale_factor", "add_offset"})
+        notes.append(f"a {suffix} has no attributes{packing}")
+    return output._replace(entries=entries), notes

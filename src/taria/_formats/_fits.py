@@ -21,6 +21,7 @@ from taria._extras import need
 from taria._files import InputFile
 from taria._formats import _native
 from taria._formats._disk import Contents, DiskArray, Layout, Output, stored_source
+from taria._formats._recoding import add_sign_offset, from_offset, sign_offset
 from taria.errors import FileError
 
 SUFFIXES = (".fits", ".fit", ".fts")
@@ -29,6 +30,7 @@ _BLOCK, _CARD = 2880, 80
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _CF_NAMES = {"BSCALE": "scale_factor", "BZERO": "add_offset", "BLANK": "_FillValue"}
 _STRUCTURAL = re.compile(r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|CHECKSUM|DATASUM|END|")
+_PRIMARY_ONLY = re.compile(r"(EXTEND|BLOCKED|PCOUNT|GCOUNT) *=")
 _library = partial(need, "astropy.io.fits", extra="fits", purpose="a FITS file")
 
 
@@ -50,6 +52,8 @@ def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
         units = stack.enter_context(fits.open(Path(file.name).absolute(), **options))
         headers: list[dict[str, Any]] = []
         for number, unit in enumerate(units):
+            if unit.header.get("SIMPLE") is False:
+                raise FileError(f"{found.path} says SIMPLE = F, so it is not standard FITS")
             name, taken = unit.name or f"HDU{number}", {each["array"] for each in headers}
             headers.append(
                 _add_unit(unit, f"{name},{number}" if name in taken else name, file, found)
@@ -74,19 +78,20 @@ def _inflated(file: InputFile, scratch: Path) -> Iterator[InputFile]:
 
 def _add_unit(unit: Any, name: str, file: InputFile, found: _native.Gathering) -> dict[str, Any]:
     fits, place, header = _library(), unit.fileinfo(), unit.header
-    metadata = _attributes(header)
+    attributes = _attributes(header)
     if isinstance(unit, fits.CompImageHDU):
         text, layout = header.tostring(), _image_layout(header)
-        tiles = {"chunks": list(map(int, unit.tile_shape))}
-        found.add_array(name, unit.section, layout, metadata | tiles)
+        metadata = attributes | {"chunks": list(map(int, unit.tile_shape))}
+        source = found.array_source(name, unit.section, layout, metadata)
     else:
         text = file.read(place["hdrLoc"], place["datLoc"] - place["hdrLoc"]).decode("latin-1")
         layout = _image_layout(header) if unit.is_image else _table_layout(unit)
         if place["datLoc"] + layout.nbytes > file.size:
             raise FileError(f"{found.path} is truncated: it lacks the end of {name!r}")
-        if layout.nbytes:
-            source = stored_source(name, file, place["datLoc"], layout)
-            found.add(replace(source, metadata=metadata))
+        source = replace(stored_source(name, file, place["datLoc"], layout), metadata=attributes)
+    if layout.nbytes:
+        recoding = unit.is_image and from_offset(source.dtype, attributes_of(attributes))
+        found.add(recoding.of_source(source) if recoding else source)
     cards = [text[start : start + _CARD].rstrip(" ") for start in range(0, len(text), _CARD)]
     return {"array": name if layout.nbytes else None, "cards": cards[: cards.index("END")]}
 
@@ -130,7 +135,10 @@ def write(output: Output, file: BinaryIO) -> None:
         is_own = "fits" in output.metadata
         for unit in output.metadata["fits"] if is_own else _new_units(output):
             entry, cards = next(entries) if unit["array"] else None, unit["cards"]
-            if entry and entry.bound:  # They no longer hold.
+            if offset and cards[0].startswith("SIMPLE  ="):
+                cards = _as_extension(cards)
+            # They hold neither for other values nor for an image that was in tiles.
+            if entry and (entry.bound or "chunks" in entry.metadata):
                 cards = [card for card in cards if not card.startswith(("CHECKSUM=", "DATASUM ="))]
             text = "".join(card.ljust(_CARD) for card in (*cards, "END"))
             file.seek(offset)
@@ -145,12 +153,21 @@ def write(output: Output, file: BinaryIO) -> None:
             raise ValueError("an array has no header")
 
 
+def _as_extension(cards: list[str]) -> list[str]:
+    """fpack moves a primary image into an extension, and keeps its primary header."""
+    fits = _library()
+    rest = [card for card in cards[1:] if not _PRIMARY_ONLY.match(card)]
+    end = max(number for number, card in enumerate(rest) if re.match(r"NAXIS\d* *=", card)) + 1
+    first, *counts = (
+        fits.Card(*pair).image for pair in (("XTENSION", "IMAGE"), ("PCOUNT", 0), ("GCOUNT", 1))
+    )
+    return [first, *rest[:end], *counts, *rest[end:]]
+
+
 def _as_stored(entry: Entry, slabs: Slabs) -> tuple[Layout, Slabs]:
-    if not (shift := _shift(entry)):
+    if not _shift(entry):
         return Layout(entry.shape, entry.dtype if entry.dtype.names else _stored(entry)), slabs
-    sign = np.array(abs(shift), f"u{entry.dtype.itemsize}").astype(entry.dtype)
-    flipped = ((box, (values ^ sign).astype(_stored(entry))) for box, values in slabs)
-    return Layout(entry.shape, _stored(entry)), flipped
+    return Layout(entry.shape, _stored(entry)), ((box, add_sign_offset(v)) for box, v in slabs)
 
 
 def _stored(entry: Entry) -> np.dtype[Any]:
@@ -171,7 +188,7 @@ def _shift(entry: Entry) -> int:
     """FITS has one kind of integer of each width, and offsets the other."""
     if entry.dtype.kind not in "iu" or entry.dtype.kind == _stored(entry).kind:
         return 0
-    return -128 if entry.dtype.kind == "i" else 1 << 8 * entry.dtype.itemsize - 1
+    return sign_offset(_stored(entry))
 
 
 def _new_units(output: Output) -> Iterator[dict[str, Any]]:

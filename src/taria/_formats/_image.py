@@ -7,9 +7,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from taria._container import Entry, allocate, crop, native
+from taria._container import crop, native
 from taria._files import InputFile
 from taria._formats._disk import Contents, Output
+from taria._formats._native import whole
 from taria._formats._pictures import Picture, picture_bytes, read_picture
 from taria._formats._source import Source
 from taria.errors import FileError
@@ -26,13 +27,18 @@ def read(file: InputFile) -> Contents:
 
     metadata = {"image": picture.tags} if picture.tags else {}
     if picture.alpha is None:
-        return Contents([source(None, picture.pixels)], metadata)
-    colours, alpha = map(source, _NAMES, (picture.pixels, picture.alpha))
-    return Contents([colours, replace(alpha, why_exact="alpha")], metadata)
+        sources = [source(None, picture.pixels)]
+    else:
+        colours, alpha = map(source, _NAMES, (picture.pixels, picture.alpha))
+        sources = [colours, replace(alpha, why_exact="alpha")]
+    if picture.indexes is not None:
+        own = source("indexes", picture.indexes)
+        sources.append(replace(own, why_exact="palette indexes", metadata={"auxiliary": True}))
+    return Contents(sources, metadata)
 
 
 def write(output: Output, file: BinaryIO) -> None:
-    entries = output.entries
+    entries = [entry for entry in output.entries if not entry.is_auxiliary]
     if len(entries) != 1 and [entry.name for entry in entries] != _NAMES:
         raise FileError(
             f"an image holds one array, and there are {len(entries)}", hint="write a .npz"
@@ -51,13 +57,12 @@ def write(output: Output, file: BinaryIO) -> None:
             hint="write a .npy; an image is uint8 or uint16, with up to 4 channels",
         )
 
-    def whole(entry: Entry) -> NDArray[Any]:
-        values = allocate(entry.shape, native(entry.dtype))
-        for box, slab in output.slabs(entry):
-            values[box] = slab
-        return values
-
     tags = output.metadata.get("image")
-    channels = np.dstack([whole(entry) for entry in entries])
+    channels = np.dstack([whole(entry, output) for entry in entries]).astype(
+        native(first.dtype), copy=False
+    )
     picture = Picture.of(channels, tags if isinstance(tags, dict) else {})
+    last = output.entries[-1]
+    if picture.tags and last.is_auxiliary and last.shape == size and last.dtype == np.uint8:
+        picture = replace(picture, indexes=whole(last, output))
     file.write(picture_bytes(picture, output.path))

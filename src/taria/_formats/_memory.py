@@ -10,19 +10,8 @@ from typing import Any
 import numpy as np
 
 from taria._container import crop, label
-from taria._formats._disk import Contents
 from taria._formats._source import Source
 from taria.errors import ArgumentError
-
-
-def contents_of(a: Any) -> Contents:
-    """Those of an array, or of a mapping from names to arrays."""
-    if not isinstance(a, Mapping):
-        return Contents([array_source(None, a)], {})
-    for name in a:
-        if not isinstance(name, str):
-            raise ArgumentError(f"the name of an array must be a string, not {name!r}")
-    return Contents([array_source(name, value) for name, value in a.items()], {})
 
 
 def array_source(name: str | None, value: Any) -> Source:

@@ -1,8 +1,10 @@
 """What NetCDF, HDF5, FITS and Zarr share: variables with attributes, in a tree of groups."""
 
+import itertools
 import json
+import math
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,7 +13,18 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from taria._container import Box, DType, Entry, Missing, Shape, box_shape, crop, groups_of
+from taria._container import (
+    Box,
+    DType,
+    Entry,
+    Missing,
+    Shape,
+    allocate,
+    box_shape,
+    crop,
+    group_paths,
+    groups_of,
+)
 from taria._formats import _bands
 from taria._formats._conventions import interpret
 from taria._formats._disk import Contents, Layout, Output
@@ -19,6 +32,7 @@ from taria._formats._source import Shared, Source
 from taria.errors import FileError, TariaError
 
 UNNAMED = "arr_0"
+_MAX_SPARE_CHUNK_BYTES = 1 << 26
 
 
 @contextmanager
@@ -45,7 +59,7 @@ class Gathering:
         """The root has the path ""."""
         self._groups[path] = without_blanks(metadata)
 
-    def add_array(
+    def array_source(
         self,
         name: str | None,
         values: Any,
@@ -55,7 +69,7 @@ class Gathering:
         reopen: Any = None,
         fills: Sequence[Any] = (),
         why_exact: str = "",
-    ) -> None:
+    ) -> Source:
         """`values` takes a box as its index. `reopen()` is a context that gives it anew."""
         chunks = tuple(metadata["chunks"]) if metadata.get("chunks") else None
         where = f"{name!r} in {self.path}" if name else str(self.path)
@@ -64,17 +78,15 @@ class Gathering:
             blocks = chunks and _bands.block_shape(layout, chunks)
             anew = partial(_read_anew, where, layout.dtype, reopen)
             shared = Shared(self.path.absolute(), anew, blocks)
-        self._sources.append(
-            Source(
-                name,
-                layout.shape,
-                layout.dtype,
-                partial(_bands.reading, read, layout, chunks, self._scratch),
-                why_exact=why_exact,
-                missing=Missing(tuple(fills)),
-                metadata=without_blanks(metadata),
-                remote=shared,
-            )
+        return Source(
+            name,
+            layout.shape,
+            layout.dtype,
+            partial(_bands.reading, read, layout, chunks, self._scratch),
+            why_exact=why_exact,
+            missing=Missing(tuple(fills)),
+            metadata=without_blanks(metadata),
+            remote=shared,
         )
 
     def add_strings(self, name: str | None, values: Any, metadata: dict[str, Any]) -> None:
@@ -92,6 +104,26 @@ class Gathering:
                 metadata=without_blanks(metadata | {"strings": "variable"}),
             )
         )
+
+    def add_parts(
+        self,
+        name: str,
+        parts: Sequence[NDArray[Any]],
+        metadata: dict[str, Any],
+        *,
+        taken: Container[str],
+    ) -> None:
+        """Values of varying length: an array of their lengths, and then those of their contents."""
+        names = [name]
+        for number in range(1, len(parts)):
+            own = f"{name}.values" + str(number) * (len(parts) > 2)
+            while own in taken:
+                own += "_"
+            names.append(own)
+        described = without_blanks(metadata | {"parts": len(parts) - 1})
+        for own, part in zip(names, parts, strict=True):
+            more: Any = {"metadata": described} if own == name else {"why_exact": "varying length"}
+            self.add(Source.ready(own, part.shape, part.dtype, partial(crop, part), **more))
 
     def add(self, source: Source) -> None:
         self._sources.append(source)
@@ -123,17 +155,25 @@ def without_blanks(metadata: dict[str, Any]) -> dict[str, Any]:
 
 
 def name_of(entry: Entry) -> str:
-    return UNNAMED if entry.name is None else entry.name
+    return str(entry.metadata.get("name", UNNAMED)) if entry.name is None else entry.name
+
+
+def variables_of(output: Output, format: str) -> list[tuple[Entry, list[Entry]]]:
+    """Each array, with those that `add_parts` put after it if it came from this format."""
+    entries, variables = iter(output.entries), []
+    for entry in entries:
+        count = entry.metadata.get("parts", 0) if format in entry.metadata else 0
+        variables.append((entry, list(itertools.islice(entries, count))))
+    return variables
 
 
 def tree_of(output: Output, reserved: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
     """Each group's metadata, parents first. No name in it or of an array can leave the tree."""
     given, names = groups_of(output.metadata), [name_of(entry) for entry in output.entries]
-    groups = {"": output.metadata}
-    for position, path in enumerate([*given, *names]):
-        steps = check_name(path, output.path, reserved)
-        for depth in range(1, len(steps) + (position < len(given))):
-            groups.setdefault(parent := "/".join(steps[:depth]), given.get(parent, {}))
+    for path in (*given, *names):
+        check_name(path, output.path, reserved)
+    paths = group_paths([*given, *map(posixpath.dirname, names)])
+    groups = {path: given.get(path, {}) if path else output.metadata for path in paths}
     for name in groups.keys() & names:
         raise FileError(f"{name!r} is both an array and a group", hint="write a .npz")
     return groups
@@ -167,9 +207,16 @@ def named_dimensions(entry: Entry) -> list[str]:
     return [name or f"{own}_dim_{axis}" for axis, name in enumerate(entry.dimensions)]
 
 
-def chunks_of(entry: Entry) -> Shape | None:
-    """Those of the file that it came from."""
-    return tuple(entry.metadata["chunks"]) if entry.metadata.get("chunks") else None
+def chunks_of(entry: Entry, given: Any = None) -> Shape | None:
+    """Those of the file that it came from, or those `given`.
+
+    A library allocates a whole chunk, so one that is both large and larger than its array is cut.
+    """
+    if not (chunks := tuple(given or entry.metadata.get("chunks") or ())):
+        return None
+    if math.prod(chunks) * entry.dtype.itemsize <= max(entry.nbytes, _MAX_SPARE_CHUNK_BYTES):
+        return chunks
+    return tuple(min(chunk, size) or 1 for chunk, size in zip(chunks, entry.shape, strict=True))
 
 
 def fill(
@@ -186,3 +233,10 @@ def fill(
         variable[box or ...] = text(values) if entry.dtype.kind == "U" else values
 
     _bands.write(put, entry, output.slabs(entry), chunks, output.path.parent)
+
+
+def whole(entry: Entry, output: Output) -> NDArray[Any]:
+    values = allocate(entry.shape, entry.dtype)
+    for box, slab in output.slabs(entry):
+        values[box] = slab
+    return values

@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +12,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._files import PathLike, read_bytes
+from taria._formats._png import PALETTE, Chunk, Form, chunks_of, png_bytes, read_samples
 from taria.errors import FileError
 
 MAGICS = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _ORIENTATION = 0x0112
-_BIT_DEPTH_AT = 24  # In a PNG.
-# The chunks of a PNG that describe its pixels, and that Pillow does not carry over.
-_COLOUR_CHUNKS = b"cHRM", b"cICP", b"gAMA", b"sRGB"
-_MOST_TAG_BYTES = 1 << 26
+# The chunks of a PNG that Pillow does not carry over. The last hold only for its own samples.
+_COLOUR_CHUNKS = b"cHRM", b"cICP", b"gAMA", b"sRGB", b"oFFs", b"sCAL", b"sTER", b"tIME"
+_SAMPLE_CHUNKS = b"sBIT", b"PLTE", b"tRNS", b"bKGD", b"hIST", b"pCAL"
+_MALFORMED = (
+    AttributeError,
+    LookupError,
+    OSError,
+    ArithmeticError,
+    TypeError,
+    ValueError,
+    zlib.error,
+)
+_MAX_TAG_BYTES = 1 << 26  # Of all together.
 
 
 @dataclass(frozen=True)
 class Picture:
-    """`pixels` are u8 or u16, [height, width] or [height, width, 3], upright. `tags` are JSON."""
+    """`pixels` are u8 or u16, [height, width] or [height, width, 3], upright. `tags` are JSON.
+
+    `indexes` are those of a palette, if the colours do not tell them.
+    """
 
     pixels: NDArray[Any]
     alpha: NDArray[Any] | None = None
     tags: dict[str, Any] = field(default_factory=dict)
+    indexes: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, channels: NDArray[Any], tags: dict[str, Any]) -> "Picture":
@@ -51,11 +65,12 @@ def read_picture(path: PathLike) -> Picture:
         if image.mode == "CMYK":
             raise FileError(f"{path} is in CMYK", hint="convert it to RGB first")
         image.load()
-        is_deep = image.format == "PNG" and data[_BIT_DEPTH_AT] == 16
-        channels = _deep_channels(data) if is_deep else _channels(image)
         exif = image.getexif()
-        channels = _upright(channels, exif.pop(_ORIENTATION, 1))
-        return Picture.of(channels, _tags(image, exif, data))
+        orientation = exif.pop(_ORIENTATION, 1)
+        if image.format == "PNG":
+            return _from_png(data, image, exif, orientation)
+        channels = np.asarray(image.convert("L" if image.mode == "L" else "RGB"))
+        return Picture.of(_upright(channels, orientation), _tags(image, exif, {}))
     except FileError:
         raise
     except UnidentifiedImageError:
@@ -64,19 +79,17 @@ def read_picture(path: PathLike) -> Picture:
         raise FileError(f"cannot read the image {path}: {error}") from None
 
 
-def _channels(image: Any) -> NDArray[Any]:
-    is_grey = image.mode in ("1", "L", "LA")
-    return np.asarray(
-        image.convert(("L" if is_grey else "RGB") + "A" * image.has_transparency_data)
-    )
-
-
-def _deep_channels(data: bytes) -> NDArray[Any]:
-    """Pillow would cut 16-bit colour to 8 bits."""
-    import png
-
-    width, height, rows, _ = png.Reader(bytes=data).asDirect()
-    return np.array([np.asarray(row, np.uint16) for row in rows]).reshape(height, width, -1)
+def _from_png(data: bytes, image: Any, exif: Any, orientation: Any) -> Picture:
+    form = Form.of(chunks := dict(chunks_of(data)))
+    samples = _upright(read_samples(data, image, form), orientation)
+    picture = Picture.of(channels := form.expand(samples), tags := _tags(image, exif, chunks))
+    if form != Form.plain(channels) or chunks.keys() & _SAMPLE_CHUNKS:
+        tags["png"] = {"depth": form.depth, "colour_type": form.colour_type}
+    if form.colour_type != PALETTE:
+        return picture
+    used = tags["png"]["used"] = np.flatnonzero(np.bincount(samples.ravel())).tolist()
+    is_told = np.array_equal(form.samples_of(channels, used), samples)  # type: ignore[arg-type]
+    return picture if is_told else replace(picture, indexes=samples[..., 0])
 
 
 def _upright(channels: NDArray[Any], orientation: Any) -> NDArray[Any]:
@@ -86,10 +99,9 @@ def _upright(channels: NDArray[Any], orientation: Any) -> NDArray[Any]:
     return np.flip(channels, flips.get(orientation, ()))
 
 
-def _tags(image: Any, exif: Any, data: bytes) -> dict[str, Any]:
+def _tags(image: Any, exif: Any, chunks: dict[bytes, bytes]) -> dict[str, Any]:
     blobs = {"icc_profile": image.info.get("icc_profile"), "exif": exif and exif.tobytes()}
-    if image.format == "PNG":
-        blobs |= {kind.decode(): body for kind, body in _chunks(data) if kind in _COLOUR_CHUNKS}
+    blobs |= {kind.decode(): chunks.get(kind) for kind in (*_COLOUR_CHUNKS, *_SAMPLE_CHUNKS)}
     tags: dict[str, Any] = {
         name: base64.b85encode(zlib.compress(blob, 9, -15)).decode()
         for name, blob in blobs.items()
@@ -100,12 +112,6 @@ def _tags(image: Any, exif: Any, data: bytes) -> dict[str, Any]:
     if text := getattr(image, "text", None):
         tags["text"] = {str(key): str(value) for key, value in text.items()}
     return tags
-
-
-def _chunks(data: bytes) -> Any:
-    import png
-
-    return png.Reader(bytes=data).chunks()
 
 
 def picture_bytes(picture: Picture, path: Path) -> bytes:
@@ -119,34 +125,47 @@ def picture_bytes(picture: Picture, path: Path) -> bytes:
     planes = [picture.pixels] if picture.alpha is None else [picture.pixels, picture.alpha]
     channels, file = np.dstack(planes), io.BytesIO()
     try:
-        tags, extra = dict(picture.tags), PngImagePlugin.PngInfo()
-        for key, value in tags.pop("text", {}).items():
+        tags, extra = picture.tags, PngImagePlugin.PngInfo()
+        for key, value in tags.get("text", {}).items():
             extra.add_text(key, value)
-        options = {"dpi": tuple(tags.pop("dpi"))} if "dpi" in tags else {}
-        blobs = {name: _inflate(text) for name, text in tags.items()}
-        for kind in (kind for kind in _COLOUR_CHUNKS if kind.decode() in blobs):
-            extra.add(kind, blobs[kind.decode()])
+        blobs, options = _blobs(tags), {"dpi": tuple(tags["dpi"])} if "dpi" in tags else {}
         options |= {name: blobs[name] for name in ("icc_profile", "exif") if name in blobs}  # type: ignore[misc]
-        shallow = channels[:1, :1].astype(np.uint8) if is_deep else channels
-        image = Image.fromarray(shallow[..., 0] if shallow.shape[2] == 1 else shallow)
+        # For a PNG, Pillow only spells the tags.
+        shown = channels[:1, :1].astype(np.uint8) if format == "PNG" else channels
+        image = Image.fromarray(shown[..., 0] if shown.shape[2] == 1 else shown)
         image.save(file, format, pnginfo=extra, quality=95, subsampling=0, **options)
-    except (AttributeError, OSError, OverflowError, TypeError, ValueError, zlib.error) as error:
+        if format == "JPEG":
+            return file.getvalue()
+        return _to_png(picture, channels, blobs, chunks_of(file.getvalue()))
+    except _MALFORMED as error:
         raise FileError(f"cannot write the image {path}: {error}") from None
-    return _deep_png(channels, file.getvalue()) if is_deep else file.getvalue()
 
 
-def _inflate(text: str) -> bytes:
-    return zlib.decompressobj(-15).decompress(base64.b85decode(text), _MOST_TAG_BYTES)
+def _blobs(tags: dict[str, Any]) -> dict[str, bytes]:
+    blobs, room = {}, _MAX_TAG_BYTES
+    for name in ("icc_profile", "exif", *map(bytes.decode, (*_COLOUR_CHUNKS, *_SAMPLE_CHUNKS))):
+        if name in tags:
+            blobs[name] = zlib.decompressobj(-15).decompress(base64.b85decode(tags[name]), room + 1)
+            if (room := room - len(blobs[name])) < 0:
+                raise ValueError(f"its tags take over {_MAX_TAG_BYTES:,} bytes")
+    return blobs
 
 
-def _deep_png(channels: NDArray[Any], tagged: bytes) -> bytes:
-    """The pixels in 16 bits, with the other chunks of the PNG `tagged`."""
-    import png
+def _to_png(
+    picture: Picture, channels: NDArray[Any], blobs: dict[str, bytes], spelled: list[Chunk]
+) -> bytes:
+    """In the original's own samples, unless the colours have changed to ones that those lack."""
 
-    (height, width, count), plain, file = channels.shape, io.BytesIO(), io.BytesIO()
-    writer = png.Writer(width, height, greyscale=count < 3, alpha=count % 2 == 0, bitdepth=16)
-    writer.write_packed(plain, (row.astype(">u2").tobytes() for row in channels))
-    header, *rest = _chunks(plain.getvalue())
-    tags = [chunk for chunk in _chunks(tagged) if chunk[0] not in (b"IHDR", b"IDAT", b"IEND")]
-    png.write_chunks(file, [header, *tags, *rest])
-    return file.getvalue()
+    def chunks(kinds: tuple[bytes, ...]) -> list[Chunk]:
+        return [(kind, blobs[kind.decode()]) for kind in kinds if kind.decode() in blobs]
+
+    tags = chunks(_COLOUR_CHUNKS) + [c for c in spelled if c[0] not in (b"IHDR", b"IDAT", b"IEND")]
+    if own := picture.tags.get("png"):
+        form = Form(
+            own["depth"], own["colour_type"], blobs.get("PLTE", b""), blobs.get("tRNS", b"")
+        )
+        samples = form.samples_of(channels, own.get("used", []))
+        if samples is not None:
+            samples = samples if picture.indexes is None else picture.indexes[..., None]
+            return png_bytes(samples, form, tags + chunks(_SAMPLE_CHUNKS))
+    return png_bytes(channels, Form.plain(channels), tags)

@@ -36,6 +36,10 @@ class Source:
     metadata: dict[str, Any] = field(default_factory=dict)
     remote: Any = None  # A `Shared`, or the Dask array that this is.
 
+    @property
+    def is_auxiliary(self) -> bool:
+        return "auxiliary" in self.metadata
+
     @classmethod
     def ready(
         cls, name: str | None, shape: Shape, dtype: DType, read: ReadBox, **more: Any

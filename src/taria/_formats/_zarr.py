@@ -4,6 +4,7 @@ import base64
 import json
 import posixpath
 import struct
+import threading
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -111,7 +112,7 @@ def _add_array(array: Any, name: str | None, found: _native.Gathering) -> None:
         return
     if array.dtype.hasobject:
         found.refuse(name, "has values of varying length")
-    found.add_array(
+    source = found.array_source(
         name,
         array,
         Layout(array.shape, array.dtype),
@@ -119,6 +120,7 @@ def _add_array(array: Any, name: str | None, found: _native.Gathering) -> None:
         reopen=partial(_open, found.path.absolute(), name or ""),
         fills=[fill] if array.dtype.kind in "iuf" and fill else [],
     )
+    found.add(source)
 
 
 def write(output: Output, draft: Path) -> None:
@@ -129,8 +131,7 @@ def write(output: Output, draft: Path) -> None:
             raise FileError(f"a .zarr cannot hold the name {name[:80]!r}", hint="write a .h5")
     version = output.metadata.get("zarr", {}).get("format", 3)
     is_one_array = [entry.name for entry in output.entries] == [None]
-    store = zarr.storage.LocalStore(draft)
-    with _quietly():
+    with _quietly(), _draft_store(draft) as store:
         for path, metadata in {} if is_one_array else tree.items():
             attributes = {key: as_json(value) for key, value in attributes_of(metadata).items()}
             zarr.create_group(store, path=path, zarr_format=version, attributes=attributes)
@@ -141,6 +142,37 @@ def write(output: Output, draft: Path) -> None:
             zarr.consolidate_metadata(store)
 
 
+@contextmanager
+def _draft_store(draft: Path) -> Iterator[Any]:
+    """When one write fails, Zarr's others go on, and would bring a removed draft back."""
+    changed, running, is_open = threading.Condition(), 0, True
+
+    class Store(_library().storage.LocalStore):  # type: ignore[misc]
+        async def set(self, key: str, value: Any) -> None:
+            nonlocal running
+            with changed:
+                if not is_open:
+                    return
+                running += 1
+            try:
+                await super().set(key, value)
+            finally:
+                with changed:
+                    running -= 1
+                    changed.notify()
+
+        async def set_if_not_exists(self, key: str, value: Any) -> None:
+            if not await self.exists(key):
+                await self.set(key, value)
+
+    try:
+        yield Store(draft)
+    finally:
+        with changed:
+            is_open = False
+            changed.wait_for(lambda: not running)
+
+
 def _array_options(entry: Entry, version: int) -> dict[str, Any]:
     own, attributes = entry.metadata.get("zarr", {}), attributes_of(entry.metadata)
     if isinstance(attributes.get(_FILL), np.ndarray):  # As HDF5 has it.
@@ -148,11 +180,12 @@ def _array_options(entry: Entry, version: int) -> dict[str, Any]:
     is_labelled = own.get("labelled", "dimensions" in entry.metadata or entry.name is not None)
     dimensions = list(entry.dimensions) if own else _native.named_dimensions(entry)
     fill = attributes_of(own).get("fill_value", attributes.get(_FILL) if not own else None)
+    shards = tuple(own.get("shards") or ())
     options = {
         "shape": entry.shape,
         "dtype": str if entry.metadata.get("strings") else entry.dtype,
         "chunks": _native.chunks_of(entry) or tuple(n or 1 for n in entry.grid.chunk_shape),
-        "shards": own.get("shards") and tuple(own["shards"]),
+        "shards": shards if shards and _native.chunks_of(entry, shards) == shards else None,
         "fill_value": fill,
         "zarr_format": version,
     }

@@ -39,11 +39,14 @@ def compress(
     With no bound, or a bound of 0, it is lossless. NaN and infinities always come back exactly.
     So do arrays that are neither floats nor integers, and integers in a mapping that has floats.
 
+    An xarray Dataset, DataArray or DataTree keeps its dimensions, attributes and exact coordinates,
+    which `xarray.open_dataset` gives back.
+
     Args:
         abs_error: The most that any value may change. Or a mapping from the names of arrays to
             their bounds, in which the key None stands for the others.
         rel_error: The same, as a fraction of each array's range, which leaves out NaN,
-            infinities and the fill value.
+            infinities and the fill value. Text such as "0.1%" is a percentage.
         preset: "best" for the smallest result, or "fast".
         fill_value: A value that marks missing data. It comes back exactly.
         keep_zeros: Make zeros come back exactly.
@@ -99,7 +102,8 @@ def decompress(
         )
     choice, limit = Choice.of(model, weights, target, arch), byte_limit(max_bytes)
     with closing(Archive(blob)) as archive:
-        check_size(sum(entry.nbytes for entry in archive.entries), limit)
-        with decode_all(archive, choice) as chunks:
-            arrays = {entry.name: whole(entry, chunks) for entry in archive.entries}
+        entries = [entry for entry in archive.entries if not entry.is_auxiliary]
+        check_size(sum(entry.nbytes for entry in entries), limit)
+        with decode_all(archive, choice, len(entries)) as chunks:
+            arrays = {entry.name: whole(entry, chunks) for entry in entries}
     return arrays.get(None, arrays)

@@ -11,9 +11,9 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from taria._codecs import Choice, TargetLike
-from taria._container import Archive, Entry, Slabs, attributes_of, slabs
+from taria._container import Archive, Entry, Slabs, slabs
 from taria._files import PathLike, as_path, atomic_output, check_new_output
-from taria._formats import Output, keeps_attributes, open_contents, raw_layout, writer_for
+from taria._formats import Output, open_contents, raw_layout, writer_for
 from taria._workflows._cluster import connect
 from taria._workflows._decoding import decode_all
 from taria._workflows._encoding import write_trz
@@ -146,7 +146,6 @@ def decompress_file(
         inputs, is_store = [source, *_files(model, weights)], path.suffix.lower() == ".zarr"
         check_new_output(path, inputs=inputs, force=force, is_store=is_store)
         write = writer_for(path, replace=force)
-        names = {name for entry in archive.entries for name in attributes_of(entry.metadata)}
         total = sum(entry.nbytes for entry in archive.entries)
         with decode_all(archive, choice) as chunks:
             advance = counter(progress, total)
@@ -156,11 +155,7 @@ def decompress_file(
                     yield box, values
                     advance(values.nbytes)
 
-            write(Output(path, archive.entries, archive.metadata, counted_slabs))
-    notes = []
-    if names and not keeps_attributes(path):
-        packing = ", and packed values stay packed" * bool(names & {"scale_factor", "add_offset"})
-        notes.append(f"a {path.suffix} has no attributes{packing}")
+            notes = write(Output(path, archive.entries, archive.metadata, counted_slabs))
     return Decompressed(path=path, raw_size=total, notes=notes)
 
 

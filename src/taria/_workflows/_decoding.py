@@ -25,11 +25,14 @@ def decode(
 
 
 @contextmanager
-def decode_all(archive: Archive, choice: Choice) -> Iterator[Iterator[NDArray[Any]]]:
-    """Every chunk. One pool serves all, as a file may be many small arrays."""
+def decode_all(
+    archive: Archive, choice: Choice, count: int | None = None
+) -> Iterator[Iterator[NDArray[Any]]]:
+    """Every chunk of the first `count` arrays. One pool serves all, as they may be small."""
     archive.check_complete()
-    codecs = {n: choice.for_reading(entry, archive.name) for n, entry in enumerate(archive.entries)}
-    counts = [entry.grid.count for entry in archive.entries]
-    chunks = ((n, number) for n, count in enumerate(counts) for number in range(count))
+    entries = archive.entries[:count]
+    codecs = {n: choice.for_reading(entry, archive.name) for n, entry in enumerate(entries)}
+    counts = [entry.grid.count for entry in entries]
+    chunks = ((n, number) for n, own in enumerate(counts) for number in range(own))
     with decode(archive, codecs, chunks, sum(counts)) as decoded:
         yield decoded

@@ -13,7 +13,8 @@ from taria._container import Box, Writer
 from taria._formats import Contents
 from taria._workflows._cluster import Cluster
 from taria._workflows._plan import Coded, Plan, plan_arrays
-from taria._workflows._request import Request, finite_extremes
+from taria._workflows._range import survey
+from taria._workflows._request import Request
 from taria._workflows._threads import in_order
 
 
@@ -46,14 +47,14 @@ def write_trz(
             plan, missing = plans[position], plans[position].settings.missing
             boxes = (box for box, _ in plan.slabs())
             if cluster and (fetch := cluster.reader(source, plan)):
-                surveys = (cluster.defer(finite_extremes, fetch(box), missing) for box in boxes)
+                surveys = (cluster.defer(survey, fetch(box), missing) for box in boxes)
                 plans[position] = plan = plan.settled(cluster.in_order(surveys))
                 for box, numbers in plan.slabs():
                     yield cluster.defer(_encode_slab, fetch(box), plan, box, numbers)
                 continue
             with source.open() as read:
-                extremes = (finite_extremes(read(box), missing) for box in boxes)
-                plans[position] = plan = plan.settled(extremes)
+                surveys = (survey(read(box), missing) for box in boxes)
+                plans[position] = plan = plan.settled(surveys)
                 for box, numbers in plan.slabs():
                     for chunk in plan.chunks(read(box), box, numbers):
                         yield partial(plan.encode, chunk)

@@ -1,6 +1,5 @@
 """How each array will be coded. Whatever is refused is refused here, before any work."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -19,11 +18,13 @@ from taria._container import (
     is_float,
     is_number,
     label,
+    native,
     spell,
     within,
 )
 from taria._formats import Source
-from taria._workflows._request import Bound, Request
+from taria._workflows._range import sentinels
+from taria._workflows._request import Bound, Request, warn
 from taria.errors import ArgumentError, ModelError, _choices_hint
 
 
@@ -45,11 +46,20 @@ class Plan:
     scale: float
     measure: bool
 
-    def settled(self, extremes: Iterable[Sequence[float]]) -> "Plan":
-        """With its absolute bound, which may take the extremes of each slab."""
+    def settled(self, surveys: Iterable[Sequence[float]]) -> "Plan":
+        """With its absolute bound. Only a relative one draws on the `survey` of each slab."""
         if self.asked is None or not self.choice.main.keeps_bounds:
             return self
-        bound = self.asked.absolute(extremes, self.scale)
+        needs_range = self.asked.is_relative and self.asked.size
+        values = [value for each in surveys for value in each] if needs_range else []
+        bound = self.asked.absolute(values, self.scale)
+        for value in sentinels(values):
+            shown = native(self.entry.dtype).type(value)
+            warn(
+                f"in {label(self.entry.name)}, {shown!s} lies far from all other values, and "
+                f"widens the bound to {bound * self.scale:.3g}; if it marks missing data, "
+                f"give --fill-value {shown!s} (fill_value in Python)"
+            )
         entry, settings = replace(self.entry, bound=bound), replace(self.settings, bound=bound)
         return replace(self, entry=entry, settings=settings)
 
@@ -122,9 +132,10 @@ def plan_arrays(
 def _bounds(sources: Sequence[Source], request: Request, choice: Choice) -> list[Bound | None]:
     """Integers beside floats are indexes, counts or labels, which an error would break."""
     usual = request.bounds.get(None, Bound(0.0))
-    if not choice.main.keeps_bounds and len(sources) == 1 and not sources[0].why_exact:
-        return [usual]  # So that it is refused, if the model cannot take it.
-    is_lossy = is_float if any(is_float(source.dtype) for source in sources) else is_number
+    main = [source for source in sources if not source.is_auxiliary]
+    if not choice.main.keeps_bounds and len(main) == 1 and not main[0].why_exact:
+        return [usual, *[None] * (len(sources) - 1)]  # To be refused, if the model cannot take it.
+    is_lossy = is_float if any(is_float(source.dtype) for source in main) else is_number
     bounds = {
         source.name or "": usual if is_lossy(source.dtype) and not source.why_exact else None
         for source in sources
@@ -134,10 +145,9 @@ def _bounds(sources: Sequence[Source], request: Request, choice: Choice) -> list
         if given is None:
             continue
         if (name := given if given in bounds else str(given).removeprefix("/")) not in bounds:
-            some = map(repr, itertools.islice(bounds, 40))
             raise ArgumentError(
                 f"a bound is given for {given!r}, and there is no such array",
-                hint=_choices_hint(repr(given), some),
+                hint=_choices_hint(given, bounds, quoted=True),
             )
         if bound.size and not is_number(dtypes[name]):
             raise ArgumentError(f"{label(name)} has the dtype {dtypes[name]}, which has no bound")

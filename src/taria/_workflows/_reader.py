@@ -54,8 +54,11 @@ class Reader(Mapping[str, "StoredArray"]):
         self._choice = Choice.of(model, weights, target)
         self._max_bytes = byte_limit(max_bytes)
         self._archive = Archive(source)
-        entries = self._archive.entries
-        self._positions = {entry.name or "": position for position, entry in enumerate(entries)}
+        self._positions = {
+            entry.name or "": position
+            for position, entry in enumerate(self._archive.entries)
+            if not entry.is_auxiliary
+        }
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -69,11 +72,17 @@ class Reader(Mapping[str, "StoredArray"]):
             path: attributes_of(each) for path, each in groups_of(self._archive.metadata).items()
         }
 
+    @property
+    def auxiliary(self) -> dict[str, "StoredArray"]:
+        """Arrays that only describe the others, such as the coordinates of an xarray Dataset."""
+        entries = enumerate(self._archive.entries)
+        return {each.name or "": StoredArray(self, n) for n, each in entries if each.is_auxiliary}
+
     def __getitem__(self, name: str) -> "StoredArray":
         if name not in self._positions:
-            some = map(repr, itertools.islice(self._positions, 20))
             raise _NoSuchArray(
-                f"{self._archive.name} has no array {name!r}", hint=_choices_hint(repr(name), some)
+                f"{self._archive.name} has no array {name!r}",
+                hint=_choices_hint(name, self._positions, quoted=True),
             )
         return StoredArray(self, self._positions[name])
 

@@ -2,31 +2,32 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from taria._codecs import PRESETS
-from taria._container import BFLOAT16, DType, Missing, held_as, is_float, is_number
-from taria.errors import ArgumentError, _choices_hint
+from taria._container import BFLOAT16, DType, held_as, is_number
+from taria.errors import ArgumentError, BoundWarning, _choices_hint
 
-Errors = float | Mapping[Any, float] | None
+Errors = float | str | Mapping[Any, float | str] | None
+_LOOSE_SHARE = 0.5  # From here on, one value for the whole array would keep the bound.
 
 
 class Bound(NamedTuple):
     size: float
     is_relative: bool = False
 
-    def absolute(self, extremes: Iterable[Sequence[float]], scale: float = 1.0) -> float:
-        """In stored units, each worth `scale`. Only a relative bound draws on `extremes`."""
-        if not (self.is_relative and self.size):
+    def absolute(self, values: Sequence[float], scale: float = 1.0) -> float:
+        """In stored units, each worth `scale`. A relative bound takes the range of `values`."""
+        if not self.is_relative:
             return self.size if scale == 1 else math.nextafter(self.size / scale, 0)
-        values = [value for pair in extremes for value in pair]
         return _share(self.size, min(values), max(values)) if values else 0.0
 
 
@@ -64,12 +65,7 @@ class Request:
                         + f" for {name!r}" * (name is not None),
                         hint="give one, or neither to compress losslessly",
                     )
-                if not 0 <= as_number(size, "a bound") <= sys.float_info.max:
-                    raise ArgumentError(
-                        f"the {kind} bound must be finite and not negative, but is {size}",
-                        hint="a bound of 0 compresses losslessly",
-                    )
-                bounds[name] = Bound(abs(float(size)), kind == "relative")
+                bounds[name] = _checked_bound(size, kind)
         return bounds
 
     def fill_values(self, dtypes: list[DType]) -> list[Any]:
@@ -88,35 +84,48 @@ class Request:
         return [fill if fill is not None and math.isfinite(fill) else None for fill in fills]
 
 
+def _checked_bound(given: Any, kind: str) -> Bound:
+    is_percentage = isinstance(given, str) and given.rstrip().endswith("%")
+    if is_percentage and kind != "relative":
+        raise ArgumentError(
+            f"an absolute bound is in the array's units, so cannot be {given}",
+            hint="a percentage of the range is a relative bound: --rel, or rel_error",
+        )
+    size = _percentage(given) if is_percentage else as_number(given, "a bound")
+    if not 0 <= size <= sys.float_info.max:
+        raise ArgumentError(
+            f"the {kind} bound must be finite and not negative, but is {given}",
+            hint="a bound of 0 compresses losslessly",
+        )
+    if kind == "relative" and size >= _LOOSE_SHARE:
+        guess = f"; if you meant {size:g}%, write {size:g}%" * (not is_percentage)
+        warn(
+            f"a relative bound of {given} lets each value move by {100 * size:g}% of its "
+            f"array's range, which can flatten the array{guess}"
+        )
+    return Bound(abs(float(size)), kind == "relative")
+
+
+def _percentage(text: str) -> float:
+    try:  # In decimal, so that 0.7% is the very float that 0.007 is.
+        return float(Decimal(text.rstrip().removesuffix("%")) / 100)
+    except (ArithmeticError, ValueError):
+        raise ArgumentError(f"a bound must be a number, not {text!r}") from None
+
+
+def warn(message: str) -> None:
+    """At the line of the first caller outside Taria."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("taria", "functools")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, BoundWarning, stacklevel=level)
+
+
 def as_number(value: Any, role: str) -> int | float:
     scalar = value[()] if isinstance(value, np.ndarray) else value
     if isinstance(scalar, bool) or not isinstance(scalar, Real | BFLOAT16.type):
         raise ArgumentError(f"{role} must be a number, not {value!r}")
     return int(scalar) if isinstance(scalar, Integral) else float(scalar)
-
-
-def finite_extremes(block: NDArray[Any], missing: Missing) -> tuple[int | float, ...]:
-    """The least and the greatest of the values that count, if there are any."""
-    with np.errstate(invalid="ignore"):
-        if block.itemsize == 2 and is_float(block.dtype):
-            block = block.astype(np.float32)  # NumPy compares 16-bit floats one at a time.
-        low, high = _extremes(block)
-        if all(math.isfinite(end) and not missing.reaches(end, end) for end in (low, high)):
-            return low, high
-        counts = np.isfinite(block)
-        if missing:
-            counts &= ~missing.among(block)
-    values = block[counts]
-    return _extremes(values) if values.size else ()
-
-
-def _extremes(block: NDArray[Any]) -> tuple[int | float, int | float]:
-    """Those of the values that are not NaN, or NaN if it cannot tell without selecting them."""
-    if not math.isnan(low := block.min().item()):
-        return low, block.max().item()
-    low, high = np.fmin.reduce(block, None).item(), np.fmax.reduce(block, None).item()
-    # These forget all that came before a signalling NaN.
-    return (math.nan, math.nan) if (block < low).any() or (block > high).any() else (low, high)
 
 
 def _share(fraction: float, low: int | float, high: int | float) -> float:

@@ -69,12 +69,23 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 @contextmanager
 def _terminating_cleanly() -> Iterator[None]:
-    """A batch system ends a job with SIGTERM. Unwind, as for Ctrl-C, so that drafts are removed."""
+    """Unwind as for Ctrl-C, so that drafts are removed, when a terminal or a batch job ends."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A signal that is ignored, as under nohup, stays so.
+    endings = (signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU)
+    before = {n: own for n in endings if (own := signal.getsignal(n)) != signal.SIG_IGN}
+
+    def interrupt(*_: object) -> None:
+        for number in before:  # A second one must not cut the cleaning short.
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in before:
+        signal.signal(number, interrupt)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)

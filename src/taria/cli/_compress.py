@@ -38,7 +38,7 @@ def compress(
         typer.Option(
             "--rel",
             metavar="[NAME=]E",
-            help="The largest error, as a fraction of each array's range, or of the named one's.",
+            help="The largest error, as a share of the range: 0.1% or 1e-3. NAME picks an array.",
         ),
     ] = None,
     abs_errors: Annotated[

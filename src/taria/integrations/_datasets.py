@@ -10,10 +10,10 @@ import xarray
 from xarray.backends import BackendArray, CachingFileManager
 from xarray.core import indexing
 
-from taria._container import Empty, as_json, native
-from taria._formats import UNNAMED, named_dimensions
+from taria._container import Empty, as_json, group_paths, native
+from taria._formats import UNNAMED, name_of, named_dimensions
 from taria.codecs import Reader, StoredArray
-from taria.errors import ArgumentError, _choices_hint
+from taria.errors import ArgumentError, StreamError, _choices_hint
 
 _FOR_READER = ("model", "weights", "target", "max_bytes")
 
@@ -32,16 +32,19 @@ class Store:
         self._decoding = {key: value for key, value in options.items() if key not in own}
         self._encoding = {"source": source} if is_path else {}
         reader = self._manager.acquire()
-        self._groups = {"": reader.attributes} | reader.groups
-        for name in reader:  # A name with a slash is in a group, even if none was declared.
-            while (name := posixpath.dirname(name).strip("/")) not in self._groups:
-                self._groups[name] = {}
+        declared = {"": reader.attributes} | reader.groups
+        try:  # A name with a slash is in a group, even if none was declared.
+            paths = group_paths([*declared, *(posixpath.dirname(n).strip("/") for n in reader)])
+        except ValueError as error:
+            raise StreamError(f"the file cannot be opened as a tree: {error}") from None
+        self._groups = {path: declared.get(path, {}) for path in paths}
 
     def dataset(self, group: str) -> xarray.Dataset:
         path, reader = self._checked(group), self._manager.acquire()
+        auxiliary = reader.auxiliary if "xarray" in reader._archive.metadata else {}
         variables = {
-            posixpath.basename(name) or UNNAMED: self._variable(name, stored)
-            for name, stored in reader.items()
+            posixpath.basename(name_of(stored._entry)) or UNNAMED: self._variable(stored)
+            for name, stored in {**reader, **auxiliary}.items()
             if posixpath.dirname(name).strip("/") == path
         }
         # Coordinates stay lazy too: xarray makes its indexes afterwards.
@@ -52,6 +55,8 @@ class Store:
             _presentable(self._groups[path]),
         )
         dataset = xarray.decode_cf(encoded, **self._decoding)
+        coordinates = {posixpath.split(name) for name in auxiliary}
+        dataset = dataset.set_coords([n for n in dataset.data_vars if (path, n) in coordinates])
         dataset.encoding |= self._encoding
         dataset.set_close(self._manager.close)
         return dataset
@@ -70,19 +75,19 @@ class Store:
             raise ArgumentError(f"there is no group {group!r}", hint=_choices_hint(group, known))
         return path
 
-    def _variable(self, name: str, stored: StoredArray) -> xarray.Variable:
+    def _variable(self, stored: StoredArray) -> xarray.Variable:
         dimensions = named_dimensions(stored._entry)
         return xarray.Variable(
             dimensions,
-            indexing.LazilyIndexedArray(_Lazy(self._manager, name, stored)),
+            indexing.LazilyIndexedArray(_Lazy(self._manager, stored)),
             _presentable(stored.attributes),
             {"preferred_chunks": dict(zip(dimensions, stored.chunks, strict=True))},
         )
 
 
 class _Lazy(BackendArray):  # type: ignore[misc]
-    def __init__(self, manager: CachingFileManager, name: str, stored: StoredArray) -> None:
-        self._manager, self._name = manager, name
+    def __init__(self, manager: CachingFileManager, stored: StoredArray) -> None:
+        self._manager, self._position = manager, stored._position
         self.shape, self.dtype = stored.shape, native(stored.dtype)
 
     def __getitem__(self, key: Any) -> Any:
@@ -91,7 +96,7 @@ class _Lazy(BackendArray):  # type: ignore[misc]
 
     def _read(self, index: tuple[Any, ...]) -> Any:
         with self._manager.acquire_context() as reader:
-            return np.asarray(reader[self._name][index], self.dtype)
+            return np.asarray(StoredArray(reader, self._position)[index], self.dtype)
 
 
 def _open(source: Any, *, mode: str, **options: Any) -> Reader:

@@ -70,7 +70,8 @@ def zarr_encoding(
 ) -> dict[str, dict[str, Any]]:
     """The `encoding` for `dataset.to_zarr`: Taria's codec, on each data variable of floats.
 
-    It tells the codec each variable's fill value. A variable that is stored packed stays exact.
+    It tells the codec each variable's fill value. Geometry, such as cell areas, stays exact, and so
+    does a variable that is stored packed.
 
     Args:
         abs_error: One bound, or one for each variable that is to have the codec.
@@ -78,7 +79,7 @@ def zarr_encoding(
     """
     import numpy as np
 
-    from taria._formats import is_axis, references, scale_of
+    from taria._formats import Variable, find_geometry, scale_of
     from taria.errors import ArgumentError, _choices_hint
     from taria.integrations import numcodecs, zarr
 
@@ -88,11 +89,15 @@ def zarr_encoding(
             known = map(str, dataset.variables)
             raise ArgumentError(f"there is no variable {name!r}", hint=_choices_hint(name, known))
     else:
-        referred = {name for each in dataset.variables.values() for name in references(each.attrs)}
+        variables = [
+            Variable(str(name), each.ndim, each.dims, each.encoding | each.attrs)
+            for name, each in dataset.variables.items()
+        ]
+        geometry = find_geometry(variables, {"": dataset.attrs})
         bounds = {
             name: abs_error
             for name, variable in dataset.data_vars.items()
-            if variable.dtype.kind == "f" and name not in referred and not is_axis(variable.attrs)
+            if variable.dtype.kind == "f" and str(name) not in geometry
         }
     encodings = {}
     for name, bound in bounds.items():
