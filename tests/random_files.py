@@ -124,7 +124,7 @@ def write_hdf5(path, seed):
         for name in rng.permutation(list("zyxwvu"))[: rng.integers(2, 7)]:
             match rng.integers(8 if depth < 2 else 7):
                 case 0:
-                    group[name] = pick(rng, [target, h5py.SoftLink(target.name)])
+                    group[name] = pick(rng, [file["twin"], h5py.SoftLink(target.name)])
                 case 7:
                     populate(group.create_group(name, track_order=rng.random() < 0.5), depth + 1)
                 case _:
@@ -132,7 +132,7 @@ def write_hdf5(path, seed):
 
     with h5py.File(path, "w", libver="v108", track_order=rng.random() < 0.5) as file:
         target = file.create_dataset("home/target", data=np.arange(12.0).reshape(4, 3))
-        file["axis"] = [1.0, 2, 3]
+        file.update(axis=[1.0, 2, 3], twin=7)
         file["axis"].make_scale("an axis")
         target.dims[1].attach_scale(file["axis"])
         (named := fixed_type(rng).copy()).commit(file.id, b"named")
@@ -200,7 +200,8 @@ def write_netcdf(path, seed):
                 options = ["_DeflateLevel = 3", '_Endianness = "big"', '_NoFill = "true"']
                 variables += [f"{name}:{pick(rng, options[:: 1 + (type == 'char')])} ;"]
             count = int(np.prod([sizes[each] for each in axes])) * (1 + is_record)
-            if "_NoFill" in variables[-1] or rng.random() < 0.9:
+            # ncdump stops at an enum's value that has no name, as an unwritten one may be.
+            if "_NoFill" in variables[-1] or type == "/sky" or rng.random() < 0.9:
                 text = '"' + "ab" * count if type == "char" else values(type, count)
                 text = text[: count + 1] + '"' if type == "char" else text
                 data.append(f"{name} = {text} ;")

@@ -28,7 +28,8 @@ def round_trip(path):
 
 def ncdump(path):
     """With how each variable is stored, but not the version of the library that wrote it."""
-    lines = output_of("ncdump", "-s", "-n", "a", "-p", "9,17", path).splitlines()
+    storage = ["-s"] * ("cdf5" not in output_of("ncdump", "-k", path))  # It fails on CDF-5.
+    lines = output_of("ncdump", *storage, "-n", "a", "-p", "9,17", path).splitlines()
     return [line for line in lines if not re.search(":_(NCProperties|SuperblockVersion)", line)]
 
 

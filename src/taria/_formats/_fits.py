@@ -30,6 +30,9 @@ _BLOCK, _CARD = 2880, 80
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _CF_NAMES = {"BSCALE": "scale_factor", "BZERO": "add_offset", "BLANK": "_FillValue"}
 _STRUCTURAL = re.compile(r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|CHECKSUM|DATASUM|END|")
+_RESERVED = re.compile(
+    r"DATE[\w-]{0,4}|EQUINOX|EPOCH|DATAM(IN|AX)|BLANK|BSCALE|BZERO|EXT(VER|LEVEL)"
+)
 _PRIMARY_ONLY = re.compile(r"(EXTEND|BLOCKED|PCOUNT|GCOUNT) *=")
 _library = partial(need, "astropy.io.fits", extra="fits", purpose="a FITS file")
 
@@ -206,6 +209,8 @@ def _new_units(output: Output) -> Iterator[dict[str, Any]]:
         for key, value in attributes.items():
             is_blank = key == "_FillValue" and entry.dtype.kind == "f"  # BLANK is for integers.
             keyword = key if is_blank else own_names.get(key, key)
+            if _RESERVED.fullmatch(key.upper()) and not key.isupper():
+                keyword = f"HIERARCH {key}"  # NetCDF's `date` need not be a date as FITS spells it.
             if value is not None and not _STRUCTURAL.fullmatch(keyword.upper()):
                 with suppress(ValueError, fits.VerifyError):
                     header.append(fits.Card.fromstring(fits.Card(keyword, as_json(value)).image))

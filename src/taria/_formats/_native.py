@@ -226,11 +226,16 @@ def fill(
     chunks: Shape | None,
     *,
     text: Callable[[NDArray[Any]], NDArray[Any]] = lambda strings: strings,
+    after: Callable[[], None] = lambda: None,
 ) -> None:
-    """Assign the entry's values to a library's array. `text` converts strings for it."""
+    """Assign the entry's values to a library's array. `text` converts strings for it.
+
+    `after` is called after each assignment.
+    """
 
     def put(box: Box, values: NDArray[Any]) -> None:
         variable[box or ...] = text(values) if entry.dtype.kind == "U" else values
+        after()
 
     _bands.write(put, entry, output.slabs(entry), chunks, output.path.parent)
 

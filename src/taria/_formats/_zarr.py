@@ -137,25 +137,30 @@ def write(output: Output, draft: Path) -> None:
             zarr.create_group(store, path=path, zarr_format=version, attributes=attributes)
         for entry in output.entries:
             array = zarr.create_array(store, name=entry.name, **_array_options(entry, version))
-            _native.fill(array, entry, output, array.shards or array.chunks)
+            _native.fill(array, entry, output, array.shards or array.chunks, after=store.check)
         if not is_one_array:
             zarr.consolidate_metadata(store)
 
 
 @contextmanager
 def _draft_store(draft: Path) -> Iterator[Any]:
-    """When one write fails, Zarr's others go on, and would bring a removed draft back."""
+    """Zarr runs writes side by side, and leaves the others running when it is interrupted or one
+    fails. They would bring a removed draft back, so this store ends them, and keeps the error.
+    """
     changed, running, is_open = threading.Condition(), 0, True
+    errors: list[OSError] = []
 
     class Store(_library().storage.LocalStore):  # type: ignore[misc]
         async def set(self, key: str, value: Any) -> None:
             nonlocal running
             with changed:
-                if not is_open:
+                if errors or not is_open:
                     return
                 running += 1
             try:
                 await super().set(key, value)
+            except OSError as error:
+                errors.append(error)
             finally:
                 with changed:
                     running -= 1
@@ -165,12 +170,18 @@ def _draft_store(draft: Path) -> Iterator[Any]:
             if not await self.exists(key):
                 await self.set(key, value)
 
+        def check(self) -> None:
+            if errors:
+                raise errors[0]
+
+    store = Store(draft)
     try:
-        yield Store(draft)
+        yield store
     finally:
         with changed:
             is_open = False
             changed.wait_for(lambda: not running)
+        store.check()
 
 
 def _array_options(entry: Entry, version: int) -> dict[str, Any]:

@@ -149,7 +149,9 @@ def _stage(emit: str | None) -> Stage | None:
     try:
         return None if emit is None else Stage(emit)
     except ValueError:
-        raise ArgumentError(f"unknown stage {emit!r}", hint=_choices_hint(emit, Stage)) from None
+        raise ArgumentError(
+            f"unknown stage {emit!r}", hint=_choices_hint(emit, map(str, Stage))
+        ) from None
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:

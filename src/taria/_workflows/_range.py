@@ -1,6 +1,7 @@
 """The range of an array, which a relative bound is a share of, and the values that distort it."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,8 +12,9 @@ from taria._container import Missing, is_float
 
 Number = int | float
 _SAMPLE_SIZE = 1024
-_GAP = 10  # A sentinel lies this many ranges of the other values away from them.
-_GAP_FROM_CONSTANT = 1000  # Or this many times their size, if they are all equal.
+# How many ranges of the other values lie between them and a sentinel: if it is a round number such
+# as -999.9 or 32767, and if not. A heavy tail often has a gap of the first size.
+_GAP, _WIDE_GAP = 10, 1000
 
 
 def survey(block: NDArray[Any], missing: Missing) -> list[Number]:
@@ -34,14 +36,19 @@ def survey(block: NDArray[Any], missing: Missing) -> list[Number]:
 def sentinels(values: Iterable[Number]) -> list[Number]:
     """Those of the two extremes that lie far from all the other values."""
     ordered = sorted(set(values))
-    for first, stop in ((1, None), (0, -1), (1, -1)):
+    for first, stop in ((1, -1), (1, None), (0, -1)):
         if not (rest := ordered[first:stop]):
             continue
         ends = ordered[:first] + ordered[len(rest) + first :]
-        reach = _GAP * (rest[-1] - rest[0]) or _GAP_FROM_CONSTANT * abs(rest[0])
-        if reach and all(max(rest[0] - end, end - rest[-1]) > reach for end in ends):
+        if all(_is_apart(end, rest[0], rest[-1]) for end in ends):
             return ends
     return []
+
+
+def _is_apart(value: Number, low: Number, high: Number) -> bool:
+    gap, digits = max(low - value, value - high), f"{abs(value):.6e}"[:8].replace(".", "")
+    is_round = low < high and re.fullmatch(r"\d{1,5}0*|(\d)\1+0*", digits)
+    return gap > (_GAP if is_round else _WIDE_GAP) * (high - low or abs(low) or math.inf)
 
 
 def _with_neighbours(

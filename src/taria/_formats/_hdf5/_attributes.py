@@ -78,7 +78,9 @@ def _read(owner: Any, name: bytes, paths: Mapping[Any, str], *, is_hidden: bool)
             value = np.array(owner.attrs[name], value.dtype)
         if not stored.dtype.hasobject and value.tobytes() == stored.tobytes():
             parts = []
-    details = type_details(type, None if parts or is_hidden else _usual(value.dtype), paths)
+    # A scalar comes back with neither its byte order nor a string's size.
+    dtype = value.dtype if value.dtype.hasobject else np.asarray(value[()]).dtype
+    details = type_details(type, None if parts or is_hidden else _usual(dtype), paths)
     if parts := parts or [value] * is_hidden:
         details["parts"] = store_attributes({str(n): each for n, each in enumerate(parts)})
     if parts or value.shape != attribute.shape:

@@ -4,8 +4,10 @@ The first array has the values' shape. In it a reference is the path of its targ
 varying length is its length. The contents of those follow, as an array for each such member.
 """
 
+import io
 import json
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,9 @@ def flatten(values: Array, type: Description, root: Any, paths: Mapping[Any, str
                 records[name] = own[0]
             return [records, *(each for own in parts.values() for each in own[1:])]
         case ["vlen", base]:
-            lengths, contents = _ragged.split(values, in_memory(base).dtype)
+            lengths, contents = _ragged.split(values, dtype := in_memory(base).dtype)
+            if dtype.kind in "iufc" and not dtype.isnative and _mislabels_byte_order():
+                contents = contents.byteswap()
             return [lengths, *flatten(contents, base, root, paths)]
         case ["string", *_]:
             lengths = np.array([len(text) for text in values.flat], "<i8").reshape(values.shape)
@@ -58,6 +62,17 @@ def restore(first: Array, rest: Iterator[Array], type: Description, root: Any) -
         case _:
             items = [_reference(text.decode(), root, is_region=type[1]) for text in first.flat]
     return np.array(items, object).reshape(first.shape)
+
+
+@cache
+def _mislabels_byte_order() -> bool:
+    """h5py gives a row of swapped numbers as it lies, and calls it native."""
+    with library().File(io.BytesIO(), "w") as file:
+        rows = file.create_dataset(
+            "rows", (1,), library().vlen_dtype(np.dtype("i2").newbyteorder())
+        )
+        rows[0] = [1, 2]
+        return bool(rows[0][0] != 1)
 
 
 def _target(reference: Any, root: Any, paths: Mapping[Any, str]) -> str:

@@ -34,19 +34,21 @@ def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
         root = stack.enter_context(h5py.File(file.name, "r"))
         top = _Member("", root["/"], {"userblock": file.read(0, root.userblock_size).hex()})
         members = list(_walk(top, paths))  # All first, as a reference may point ahead.
-    owns = {member.path: member.own for member in members}
+    groups: dict[str, dict[str, Any]] = {}
     for path, member, own in members:
         with _native.reporting(f"read {path or '/'!r} in {file.name}"):
             attributes, details = read_attributes(member, paths)
             own |= _native.without_blanks(details)
             if isinstance(member, h5py.Group):
-                found.add_group(path, attributes | {"hdf5": own})
+                groups[path] = attributes | {"hdf5": own}
             elif isinstance(member, h5py.Dataset):
                 _add_dataset(member, path, attributes, own, found, paths)
             else:
                 parent, name = posixpath.split(path)
                 named = own | attributes | {"type": describe(member.id)}
-                owns[parent].setdefault("datatypes", {})[name] = named
+                groups[parent]["hdf5"].setdefault("datatypes", {})[name] = named
+    for path, metadata in groups.items():
+        found.add_group(path, metadata)
     return found.contents()
 
 
@@ -143,7 +145,7 @@ def _fill_value(dataset: Any, values: Values) -> Any:
     if options.fill_value_defined() != h5py.h5d.FILL_VALUE_USER_DEFINED:
         return None
     if (kind := dataset.id.get_type().get_class()) == h5py.h5t.STRING:
-        return bytes(dataset.fillvalue)
+        return bytes(dataset.fillvalue) or b"\0"
     if kind != h5py.h5t.ARRAY and not values.dtype.hasobject:
         with suppress(OSError, RuntimeError, TypeError, ValueError):
             options.get_fill_value(fill := np.zeros(1, values.dtype))

@@ -30,6 +30,8 @@ def write(output: Output, draft: Path) -> None:
     userblock = bytes.fromhex(own[""].get("userblock", ""))
     # Before 1.8, an attribute could not be over 64 KiB.
     options = {"libver": ("v108", "latest"), "userblock_size": len(userblock)}
+    # With a cache of chunks, a full disk shows only as a dataset closes, and HDF5 then crashes.
+    options["rdcc_nbytes"] = 0
     with h5py.File(draft, "x", track_order=own[""].get("ordered"), **options) as file:
         # Every object comes before any value, as a reference may point ahead.
         for path in filter(None, tree):
@@ -104,6 +106,8 @@ def _set_fill_value(options: Any, data: bytes, type: Any, entry: Entry) -> None:
 
 def _fill(dataset: Any, entry: Entry, parts: list[Entry], output: Output) -> None:
     values = Values(dataset, description := describe(dataset.id.get_type()))
+    if values.shape != entry.shape:
+        raise ValueError(f"the type of {label(entry.name)} does not fit its shape")
     if entry.dtype.kind == "U" or not values.dtype.hasobject:
         chunks = dataset.chunks and dataset.chunks + values.inner_shape
         _native.fill(values, entry, output, chunks, text=bytes_of)

@@ -123,7 +123,7 @@ def _fill(variable: Any, entry: Entry, parts: list[Entry], output: Output) -> No
     if parts:
         rows = _ragged.join(*(_native.whole(each, output) for each in (entry, *parts)))
         for index in np.ndindex(rows.shape):
-            variable[index or 0] = rows[index]
+            variable[index or ...] = rows[index]
         return
     is_direct = variable.dtype is str or isinstance(variable.datatype, library().EnumType)
     encoding = getattr(variable, "_Encoding", "utf-8")
