@@ -79,6 +79,7 @@ def test_what_its_name_or_its_attributes_give_away():
         },
         "flags": {"f1": {"flag_values": [0.0, 1]}, "f2": {"standard_name": "sst status_flag"}},
         "cell measures": {"areaCell": {}, "grid_area": {}, "m": {"standard_name": "cell_area"}},
+        "formula terms": {"hyam": {}},
         "topology": {"mesh": {"cf_role": "mesh_topology"}},
     }
     data = {name: {} for name in ("latent", "longwave", "along", "salon", "lifetime", "timed")}

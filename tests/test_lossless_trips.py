@@ -46,6 +46,10 @@ def test_hdf5_types_that_numpy_lacks():
         for name, type in {"narrow": narrow, "short": short}.items():
             dataset = h5py.h5d.create(file.id, name.encode(), type, h5py.h5s.create_simple((3,)))
             dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array([1.0, -2, 96]))
+        (wide := h5t.STD_U64BE.copy()).set_size(16)
+        for name, type in {"wide": wide, "time": h5t.UNIX_D64BE}.items():
+            dataset = h5py.h5d.create(file.id, name.encode(), type, h5py.h5s.create_simple((1,)))
+            dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.arange(16, dtype="u1"), type)
         file.update(long=np.longdouble([1, 2]) / 3, z=np.complex64([1j]), flags=[True, False])
         file["dates"] = np.array(["2020"], "M8[s]").astype(h5py.opaque_dtype(np.dtype("M8[s]")))
         file.create_dataset("rows", (9,), "(20,30)f4")[...] = smooth(9, 20, 30)
@@ -56,6 +60,7 @@ def test_hdf5_types_that_numpy_lacks():
     arrays = taria.decompress(Path("a.trz").read_bytes())
     assert arrays["narrow"].tolist() == arrays["short"].tolist() == [1, -2, 96]
     assert (arrays["swapped"].tolist(), arrays["swapped.values"].tolist()) == ([3, 0], [1, 2, 3])
+    assert arrays["wide"].tobytes() == bytes(range(16))
     assert_same(arrays["rows"], smooth(9, 20, 30))
 
 

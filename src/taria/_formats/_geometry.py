@@ -59,8 +59,9 @@ _TIME_WORDS |= {"utc", "tai", "mjd", "jd", "julian", "juld", "epoch"}
 # With one of these, "time" is a measured duration or an axis that was averaged over.
 _DURATION_WORDS = {"residence", "travel", "transit", "relaxation", "decay", "response", "life"}
 _DURATION_WORDS |= {"turnover", "scale", "mean", "averaged", "series", "derivative", "tendency"}
-# MPAS and SCRIP describe their meshes with no attribute at all.
+# Models that describe their grids with no attribute at all: MPAS, SCRIP, CAM, ECHAM and WRF.
 _MESH_NAMES = {
+    re.compile(r"hy[ab][mi]|P0|ZN[UW]|C[1-4][HF]"): "formula terms",
     re.compile(r"[xyz](Cell|Edge|Vertex)|zgrid"): POSITIONS,
     re.compile(r"area(Cell|Triangle)|d[cv]Edge|kiteAreasOnVertex|(\w+_)?grid_area"): MEASURES,
     re.compile(r"angleEdge|weightsOnEdge"): TOPOLOGY,

@@ -35,6 +35,7 @@ def flatten(values: Array, type: Description, root: Any, paths: Mapping[Any, str
             lengths, contents = _ragged.split(values, dtype := in_memory(base).dtype)
             if dtype.kind in "iufc" and not dtype.isnative and _mislabels_byte_order():
                 contents = contents.byteswap()
+            _check_strings(contents, base)
             return [lengths, *flatten(contents, base, root, paths)]
         case ["string", *_]:
             lengths = np.array([len(text) for text in values.flat], "<i8").reshape(values.shape)
@@ -62,6 +63,19 @@ def restore(first: Array, rest: Iterator[Array], type: Description, root: Any) -
         case _:
             items = [_reference(text.decode(), root, is_region=type[1]) for text in first.flat]
     return np.array(items, object).reshape(first.shape)
+
+
+def _check_strings(values: Array, type: Description) -> None:
+    """h5py converts the strings in a row, which would put a NUL over the last byte of these."""
+    match type:
+        case ["array", _, base]:
+            _check_strings(values, base)
+        case ["compound", _, members] if values.dtype.names:
+            for name, _, each in members:
+                _check_strings(values[name], each)
+        case ["string", int(size), pad, _] if pad == library().h5t.STR_NULLTERM:
+            if (np.strings.str_len(values) == size).any():
+                raise ValueError("it has rows of strings with no room for their closing NUL")
 
 
 @cache

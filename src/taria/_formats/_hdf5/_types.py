@@ -8,7 +8,7 @@ A description is the spelling of a plain number's dtype, or a list that starts w
     ["string", size or null, pad, cset]    ["enum", base, [[name, value], ...]]
     ["array", shape, base]                 ["compound", size, [[name, offset, type], ...]]
     ["vlen", base]                         ["reference", is_region]
-    ["complex", spelling]
+    ["complex", spelling]                  ["time", the name of a predefined type]
 """
 
 import itertools
@@ -23,6 +23,7 @@ from taria._extras import need
 from taria._formats._text import to_bytes, to_text
 
 Description = Any
+_TIMES = ("UNIX_D32LE", "UNIX_D32BE", "UNIX_D64LE", "UNIX_D64BE")
 library = partial(need, "h5py", extra="hdf5", purpose="an HDF5 file")
 
 
@@ -34,14 +35,6 @@ class Memory(NamedTuple):
 
 
 def describe(type: Any) -> Description:
-    """It raises ValueError for a type that `build` would not bring back."""
-    description = _describe(type)
-    if not isinstance(description, str) and not build(description).equal(type):
-        raise ValueError("its type is one that h5py cannot write")
-    return description
-
-
-def _describe(type: Any) -> Description:
     h5t, kind, size = library().h5t, type.get_class(), type.get_size()
     if kind in (h5t.INTEGER, h5t.FLOAT):
         with suppress(TypeError, ValueError):
@@ -61,20 +54,24 @@ def _describe(type: Any) -> Description:
             return ["string", length, type.get_strpad(), type.get_cset()]
         case h5t.ENUM:
             values = [[name, type.get_member_value(n)] for n, name in enumerate(_members(type))]
-            return ["enum", _describe(type.get_super()), values]
+            if not build(enum := ["enum", describe(type.get_super()), values]).equal(type):
+                raise ValueError("its enum has values that h5py cannot write")
+            return enum
         case h5t.ARRAY:
-            return ["array", list(type.get_array_dims()), _describe(type.get_super())]
+            return ["array", list(type.get_array_dims()), describe(type.get_super())]
         case h5t.COMPOUND:
             members = [
-                [name, type.get_member_offset(n), _describe(type.get_member_type(n))]
+                [name, type.get_member_offset(n), describe(type.get_member_type(n))]
                 for n, name in enumerate(_members(type))
             ]
             return ["compound", size, members]
+        case h5t.TIME:
+            return ["time", next(name for name in _TIMES if type.equal(getattr(h5t, name)))]
         case h5t.VLEN:
-            return ["vlen", _describe(type.get_super())]
+            return ["vlen", describe(type.get_super())]
         case h5t.REFERENCE:
             return ["reference", bool(type.equal(h5t.STD_REF_DSETREG))]
-    return ["complex", type.dtype.str]  # The class that is left; h5py refuses HDF5's dates.
+    return ["complex", type.dtype.str]
 
 
 def _members(type: Any) -> list[str]:
@@ -111,6 +108,8 @@ def build(description: Description) -> Any:
             type = h5t.array_create(build(base), tuple(shape))
         case ["compound", size, members]:
             type = _compound(size, [(name, at, build(each)) for name, at, each in members])
+        case ["time", name] if name in _TIMES:
+            type = getattr(h5t, name).copy()
         case ["vlen", base]:
             type = h5t.vlen_create(build(base))
         case ["reference", is_region]:
@@ -137,9 +136,11 @@ def in_memory(description: Description) -> Memory:
     """
     h5t, type = library().h5t, build(description)
     match description:
-        case ["integer", size, *_, sign]:
+        case ["integer", size, *_, sign] if size <= 8:
             dtype = np.dtype(f"{'ui'[sign]}{1 << (size - 1).bit_length()}")
-        case ["float", *_] | ["vlen", _] | ["reference", _] | ["string", None, *_]:
+        case ["float", *_] if _numpy_has(type):
+            dtype = type.dtype
+        case ["vlen", _] | ["reference", _] | ["string", None, *_]:
             dtype = type.dtype
         case ["array", shape, base]:
             inner = in_memory(base)
@@ -149,19 +150,23 @@ def in_memory(description: Description) -> Memory:
             return _record(size, sorted(members, key=lambda member: member[1]))
         case ["opaque", size, tag] if not tag.startswith(("NUMPY:<M8", "NUMPY:<m8")):
             return Memory(np.dtype(f"V{size}"), type)
-        case _:
-            if (dtype := np.lib.format.drop_metadata(type.dtype)).itemsize != type.get_size():
-                raise ValueError("its type is of a size that NumPy lacks")
-            return Memory(dtype, type)
+        case _:  # What NumPy lacks, such as 128-bit numbers, is held as bytes.
+            is_held = _numpy_has(type) and type.dtype.itemsize == type.get_size()
+            dtype = type.dtype if is_held else np.dtype(f"V{type.get_size()}")
+            return Memory(np.lib.format.drop_metadata(dtype), type)
     return Memory(dtype, h5t.py_create(dtype))
+
+
+def _numpy_has(type: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        return type.dtype is not None
+    return False
 
 
 def _is_complex(type: Any) -> bool:
     """h5py writes a complex number as a compound of r and i."""
-    h5t = library().h5t
-    with suppress(TypeError, ValueError):
-        return type.dtype.kind == "c" and h5t.py_create(type.dtype).equal(type)
-    return False
+    is_pair = _numpy_has(type) and type.dtype.kind == "c"
+    return is_pair and library().h5t.py_create(type.dtype).equal(type)
 
 
 def _record(size: int, members: list[Any]) -> Memory:
@@ -184,4 +189,4 @@ def usual_type(dtype: DType, own: dict[str, Any]) -> Description:
         dtype = h5py.string_dtype(encoding, dtype.itemsize if is_fixed else None)
     elif "enum" in own:
         dtype = h5py.enum_dtype(own["enum"], dtype)
-    return _describe(h5py.h5t.py_create(dtype, logical=True))
+    return describe(h5py.h5t.py_create(dtype, logical=True))
