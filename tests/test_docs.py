@@ -33,6 +33,7 @@ def command_lines(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if code(p, "python") and "deploying" not in p])
 @pytest.mark.extended
 def test_the_examples_run(page, tmp_path):
+    weather().to_netcdf(tmp_path / "run.nc")
     (tmp_path / "example.py").write_text(code(page, "python"), "utf-8")
     subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)
 

@@ -45,9 +45,10 @@ def bomb(kind, shape, value):
         ({"groups": {f"g{n}": bomb("|S1000000", [60], [""] * 60) for n in range(99)}}, "the limit"),
         ({"hdf5": {"datatypes": {"t": bomb("|S1000000", [999], [""] * 999)}}}, "the limit"),
         ({"groups": {"a/" * 20_000 + "a": {}}}, "nested more than 1,000 deep"),
-        ({"groups": {f"{n}" + "/a" * 999: {} for n in range(20)}}, "the paths of groups take"),
+        ({"groups": {f"{n}" + "/a" * 999: {} for n in range(20)}}, "paths imply over"),
+        ({"groups": {"x" * 20_000 + "/a" * 999: {}}}, "the paths of groups take"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_forged_metadata_is_refused_in_little_memory(cli, monkeypatch, metadata, phrase):
     forge(monkeypatch, metadata)
@@ -80,7 +81,13 @@ def test_forged_chunks_are_cut_to_their_array(monkeypatch):
 
 
 def test_a_forged_hdf5_type_cannot_reach_memory(monkeypatch):
-    for type in (["array", [999], "<f8"], ["vlen", "<f4"], ["reference", False], ["later"]):
+    for type in (
+        ["array", [999], "<f8"],
+        ["vlen", "<f4"],
+        ["reference", False],
+        ["string", 10**9, 0, 0],
+        ["later"],
+    ):
         forge(monkeypatch, bomb("<f4", [2], [1, 2]) | {"hdf5": {"details": {"a": {"type": type}}}})
         with pytest.raises(FileError, match="cannot write"):
             taria.decompress_file("a.trz", "b.h5")

@@ -77,6 +77,39 @@ def test_hdf5_fill_values_of_every_kind():
             assert back[name][:].tolist() == each[:].tolist()
 
 
+def test_hdf5_scales_with_stale_links():
+    with h5py.File("a.h5", "w") as file:
+        file.update(x=[1.0, 2], y=[3.0], kept=[[5, 6]], gone=[[7, 8]])
+        for name in ("kept", "gone"):
+            for axis, scale in enumerate("yx"):
+                file[scale].make_scale()
+                file[name].dims[axis].attach_scale(file[scale])
+        del file["gone"], file["y"]
+    with h5py.File(round_trip(Path("a.h5"))) as back:
+        assert [axis.values() for axis in back["kept"].dims] == [[], [back["x"]]]
+        assert len(back["x"].attrs["REFERENCE_LIST"]) == 1
+    assert Reader("a.trz")["kept"].dimensions == (None, "x")
+
+
+def test_a_netcdf_dimension_that_a_namesake_hides(cli):
+    for size in (3, 2):
+        with netCDF4.Dataset("a.nc", "w") as file:
+            outer, group = file.createDimension("x", 3), file.createGroup("g")
+            group.createVariable("v", "i4", [outer])[:] = [1, 2, 3]
+            group.createDimension("x", size)
+        if size == 3:
+            assert ncdump(round_trip(Path("a.nc"))) == ncdump("a.nc")
+    assert_fails_cleanly(cli, "compress a.nc --force", "'g/v' in a.nc has a dimension that")
+
+
+def test_a_classic_fill_value_of_another_type():
+    with netCDF4.Dataset("a.nc", "w", format="NETCDF3_CLASSIC") as file:
+        (variable := file.createVariable("v", "i2"))[...] = 1
+        variable.setncatts({"xFillValue": -9999.5, "last": 1})
+    Path("a.nc").write_bytes(Path("a.nc").read_bytes().replace(b"xFill", b"_Fill"))
+    assert ncdump(round_trip(Path("a.nc"))) == ncdump("a.nc")
+
+
 def test_a_netcdf_file_that_is_read_as_hdf5_is_still_one():
     write_netcdf("NETCDF4")
     assert ncdump(round_trip(Path(shutil.copy("a.nc", "a.h5")))) == ncdump("a.nc")
@@ -140,6 +173,19 @@ def test_fits_integers_of_the_other_sign(dtype):
     with h5py.File(taria.decompress_file("a.trz", "b.h5").path) as file:
         assert_same(file["PRIMARY"][:], values)
         assert "add_offset" not in file["PRIMARY"].attrs
+
+
+def test_a_fits_table_with_unsigned_columns():
+    values = np.uint16([0, 40000, 65535])
+    columns = [
+        fits.Column("u", "I", bzero=32768, array=values),
+        fits.Column("i", "I", array=[-1] * 3),
+    ]
+    fits.BinTableHDU.from_columns(columns).writeto("a.fits")
+    assert round_trip(Path("a.fits")).read_bytes() == Path("a.fits").read_bytes()
+    assert np.load(taria.decompress_file("a.trz", "b.npy").path).tolist() == [
+        (n, -1) for n in values
+    ]
 
 
 def assert_valid_fits(path):
@@ -216,6 +262,16 @@ def test_a_pngs_own_samples(planes, options):
     assert contents(round_trip(Path("a.png"))) == contents("a.png")
 
 
+def test_a_pngs_other_chunks():
+    Image.fromarray(smooth(3, 4, dtype="u1")).save("a.png")
+    header, *rest = png.Reader(bytes=Path("a.png").read_bytes()).chunks()
+    others = [(b"pHYs", bytes([9, 0, 0, 0] * 2 + [1])), (b"myOw", b"\0")]
+    others += [(b"tEXt", b"Comment\0one"), (b"tEXt", b"Comment\0\xb0C")]
+    with Path("a.png").open("wb") as file:
+        png.write_chunks(file, [header, *others, *rest])
+    assert round_trip(Path("a.png")).read_bytes() == Path("a.png").read_bytes()
+
+
 def test_a_palette_image_that_a_bound_has_changed_comes_back_in_colours(cli):
     Image.fromarray(smooth(30, 40, 3, dtype="u1")).quantize(40).save("a.png")
     succeed(cli, "compress a.png --abs 5")
@@ -262,6 +318,27 @@ def test_an_xarray_array_and_tree():
     xr.testing.assert_identical(opened(tree, xr.open_datatree).load(), tree)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_odd_xarray_metadata_blocks_nothing():
+    dates = xr.date_range("2000", periods=2, calendar="noleap", use_cftime=True)
+    array = xr.DataArray(
+        [1.0, 2], {"x": np.float16([3, 4]), "km/h": ("x", [5, 6])}, "x", name="a/x"
+    )
+    xr.testing.assert_identical(opened(array, xr.load_dataarray), array)
+    xr.testing.assert_identical(opened(array.to_dataset()), array.to_dataset())
+    array = array.rename("v").drop_vars("km/h")
+    array.coords.update(
+        {"t": ("x", dates, {"calendar": "noleap"}), "gap": ("x", [dates[0], np.nan]), "": 1}
+    )
+    array.attrs.update(made=np.datetime64("2020-01-01"), mesh=weather(), large=np.ones(1 << 21))
+    array.encoding["grid_mapping"] = "crs"
+    for value in (array, array.to_dataset()):
+        assert set(opened(value).v.attrs) == {"made", "mesh", "grid_mapping"}
+        for suffix in ("nc", "zarr"):
+            back = xr.load_dataset(taria.decompress_file("a.trz", f"b.{suffix}", force=True).path)
+            assert (back.v.values.tolist(), list(back.t.values)) == ([1, 2], list(dates))
+
+
 def test_xarray_coordinates_that_are_objects():
     dates = xr.date_range("2000-02-28", periods=3, calendar="360_day", use_cftime=True)
     dataset = xr.Dataset({"v": (("time", "x"), smooth(3, 2))}, {"time": dates, "x": [5, 6]})
@@ -271,5 +348,5 @@ def test_xarray_coordinates_that_are_objects():
     odd = dataset.assign_coords(x=[None, 1j])
     with pytest.warns(UserWarning) as caught:
         back = opened(odd.assign_attrs(where=Path("here")))
-    assert ["'x' is left out" in str(each.message) for each in caught] == [True, False]
+    assert ["'x' is left out" in str(each.message) for each in caught] == [False, True]
     assert back.attrs == {"where": "here"}

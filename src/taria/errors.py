@@ -2,6 +2,8 @@
 
 import difflib
 import linecache
+import sys
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -30,6 +32,7 @@ __all__ = [
 ]
 
 _MAX_QUOTED = 40
+_OWN_FRAMES = ("taria", "functools")
 
 
 @dataclass(frozen=True)
@@ -147,3 +150,11 @@ def _choices_hint(given: object, choices: Iterable[str], *, quoted: bool = False
     shown = [repr(each) for each in choices[:_MAX_QUOTED]] if quoted else choices
     listing = f"the choices are {', '.join(shown)}" + ", ..." * (len(shown) < len(choices))
     return f"did you mean {by_lower[close[0]]!r}? ({listing})" if close else listing
+
+
+def _warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """At the line of the first caller outside Taria."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _OWN_FRAMES:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -10,12 +10,13 @@ from taria._container._dtypes import parse
 
 MAX_ATTRIBUTE_BYTES = 1 << 26
 MAX_GROUP_DEPTH = 1000
+MAX_GROUPS_PER_PATH = 8  # On average, beyond one path of the greatest depth.
 MAX_GROUP_PATH_BYTES = 1 << 24  # As for a description, which in an honest file lists them all.
 
 
-def group_paths(paths: Iterable[str]) -> list[str]:
+def group_paths(paths: Collection[str]) -> list[str]:
     """These groups and all above them, parents first. It raises ValueError past a limit."""
-    found, length = {"": None}, 0
+    found, length, most = {"": None}, 0, MAX_GROUP_DEPTH + MAX_GROUPS_PER_PATH * len(paths)
     for path in paths:
         if path.count("/") >= MAX_GROUP_DEPTH:
             raise ValueError(f"groups are nested more than {MAX_GROUP_DEPTH:,} deep")
@@ -26,6 +27,8 @@ def group_paths(paths: Iterable[str]) -> list[str]:
                 raise ValueError(f"the paths of groups take over {MAX_GROUP_PATH_BYTES:,} bytes")
             path = path.rpartition("/")[0]
         found |= dict.fromkeys(reversed(new))
+        if len(found) > most + 1:
+            raise ValueError(f"{len(paths):,} paths imply over {most:,} groups")
     return list(found)
 
 

@@ -5,7 +5,7 @@ from taria._formats._disk import Contents, Output
 from taria._formats._dispatch import contents_of, open_contents, writer_for
 from taria._formats._geometry import Variable, find_geometry
 from taria._formats._memory import array_source
-from taria._formats._native import UNNAMED, name_of, named_dimensions
+from taria._formats._native import UNNAMED, named_dimensions
 from taria._formats._npy import array_bytes, load_array
 from taria._formats._raw import raw_layout
 from taria._formats._samples import find_samples, hold_out, is_image, read_sample
@@ -27,7 +27,6 @@ __all__ = [
     "hold_out",
     "is_image",
     "load_array",
-    "name_of",
     "named_dimensions",
     "open_contents",
     "raw_layout",

@@ -10,6 +10,8 @@ from taria._formats._attribute_values import numbers_of, text_of
 from taria._formats._geometry import Variable, find_geometry
 from taria._formats._source import Source
 
+INTEGERS = "integers"
+
 
 def interpret(sources: Sequence[Source], metadata: dict[str, Any]) -> list[Source]:
     """Only floats that are not geometry take a bound that does not name them."""
@@ -31,7 +33,7 @@ def interpret(sources: Sequence[Source], metadata: dict[str, Any]) -> list[Sourc
         why_exact = source.why_exact or geometry.get(variable.path, "")
         return replace(
             source,
-            why_exact=why_exact or "integers" * (source.dtype.kind in "iu"),
+            why_exact=why_exact or INTEGERS * (source.dtype.kind in "iu"),
             missing=missing_values(variable.attributes, source.dtype, source.missing.values),
             scale=scale_of(variable.attributes),
         )

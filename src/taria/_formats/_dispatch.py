@@ -116,9 +116,12 @@ def _adapted(output: Output, suffix: str) -> tuple[Output, list[str]]:
     """With the same values for whoever reads this format."""
     rules: list[_recoding.Rule] = []
     if "fits" in output.metadata and suffix not in _fits.SUFFIXES:
-        rules.append(_recoding.from_offset)  # Release 0.1.0 stored unsigned images as they lay.
+        # Tables are stored as they lay, and so were images in release 0.1.0.
+        rules += [_recoding.from_offset, _recoding.from_column_offsets]
     if suffix in (*_netcdf.SUFFIXES, *_hdf5.SUFFIXES):
         rules.append(_recoding.from_dates)
+    if suffix in _netcdf.SUFFIXES:
+        rules.append(_recoding.from_half)
     if suffix in _TO_PATH:
         return _recoding.recoded(output, *rules), []
     output, notes = _recoding.recoded(output, *rules, _recoding.from_unsigned_mark), []

@@ -41,24 +41,37 @@ _STANDARD_NAMES = {
 }
 _VERTICAL = ("altitude", "height", "depth")
 
-_POSITION_UNITS = re.compile(r"deg(ree)?s?[_ ]?(north|south|east|west|n|e)")
-_DATE_UNITS = re.compile(r"\w+\s+(since|after|from|ref)\s+[-+\d].*|\w+ since .*")
+_POSITION_UNITS = re.compile(r"(decimal[_ ])?(deg(ree)?s?|°)[-_ ]?(north|south|east|west|n|e)")
+_DATE_UNITS = re.compile(r"\w+\s+(since|after|from|ref)\s+.*\d.*")
 _NO_UNITS = r"|1|-|none|no ?units?|n/?a|unknown|unitless|dimensionless"
-_ANGLE_UNITS = re.compile(r"(decimal[_ ]|arc[_ ]?)?(deg(ree)?s?|rad(ian)?s?|°)( ?\(.*)?")
+_ANGLE_UNITS = re.compile(r"(decimal[_ ]|arc[_ ]?)?(deg(ree)?s?|rad(ian)?s?|°)(\.|( ?\(|,).*)?")
 _TIME_UNITS = re.compile(
-    r"[mun]?s|h|d|((milli|micro|nano|m)?sec(ond)?|min(ute)?|h(ou)?r|day|month|y(ea)?r)s?"
-    r"([ ,(_]+(?!m\b|m-|\(?m\^)[a-z(].*)?|.*(utc|tai|gps|julian|mjd|yy|hh|%y).*"
+    r"[mun]?s|h|d|(decimal |fractional )?"
+    r"((milli|micro|nano|m)?sec(ond)?|min(ute)?|h(ou)?r|day|month|y(ea)?r)s?"
+    r"(\.|[ ,(_]+(?!m\b|m-|\(?m\^)[a-z(].*)?|.*(utc|tai|gps|julian|mjd|yy|hh|%y).*"
 )
 
 # Words of names, with those of WRF, ICON, POP, MOM, NEMO and CLM.
 _POSITION_WORD = re.compile(
-    r"(geo|[xtuvce])?(lat|lon)s?|[xtu]long|(lat|long)itudes?|(glam|gphi)[tuvf]|latixy|longxy|lng"
+    r"(geo|sc|[xtuvcer])?(lat|lon)s?|[xtu]long|(lat|long)itudes?|(glam|gphi)[tuvf]|latixy|longxy|lng"
 )
 _TIME_WORDS = {"time", "times", "xtime", "dtime", "datetime", "timestamp", "scantime", "date"}
-_TIME_WORDS |= {"utc", "tai", "mjd", "jd", "julian", "juld", "epoch"}
+_TIME_WORDS |= {"utc", "tai", "mjd", "jd", "julian", "juld"}
+# These names say enough, whatever the units.
+_PLAIN_NAMES = dict.fromkeys(("lat", "lon", "latitude", "longitude", "xdim", "ydim"), POSITIONS)
+_PLAIN_NAMES |= dict.fromkeys(("time", "epoch", "secondsinday"), TIMES)
 # With one of these, "time" is a measured duration or an axis that was averaged over.
 _DURATION_WORDS = {"residence", "travel", "transit", "relaxation", "decay", "response", "life"}
-_DURATION_WORDS |= {"turnover", "scale", "mean", "averaged", "series", "derivative", "tendency"}
+_DURATION_WORDS |= {
+    "turnover",
+    "scale",
+    "mean",
+    "avg",
+    "averaged",
+    "series",
+    "derivative",
+    "tendency",
+}
 # Models that describe their grids with no attribute at all: MPAS, SCRIP, CAM, ECHAM and WRF.
 _MESH_NAMES = {
     re.compile(r"hy[ab][mi]|P0|ZN[UW]|C[1-4][HF]"): "formula terms",
@@ -144,6 +157,8 @@ def _own_kind(variable: Variable) -> str | None:
 
 def _kind_by_words(name: str, long_name: str, units: str) -> str | None:
     """Units that fit neither overrule a name: `lat_flux` in W m-2 is latent heat."""
+    if kind := _PLAIN_NAMES.get(name.lower()):
+        return kind
     words, has_no_units = _words(name), re.fullmatch(_NO_UNITS, units)
     phrase = _words(re.split(r"\s(?:of|at|for|in|on|over|along|with|per|by)\s|[,(]", long_name)[0])
     if has_no_units or _ANGLE_UNITS.fullmatch(units):

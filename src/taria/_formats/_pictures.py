@@ -12,15 +12,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._files import PathLike, read_bytes
-from taria._formats._png import PALETTE, Chunk, Form, chunks_of, png_bytes, read_samples
+from taria._formats._png import (
+    PALETTE,
+    Chunk,
+    Form,
+    chunks_of,
+    joined,
+    png_bytes,
+    read_samples,
+    split,
+)
 from taria.errors import FileError
 
 MAGICS = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _ORIENTATION = 0x0112
-# The chunks of a PNG that Pillow does not carry over. The last hold only for its own samples.
-_COLOUR_CHUNKS = b"cHRM", b"cICP", b"gAMA", b"sRGB", b"oFFs", b"sCAL", b"sTER", b"tIME"
+# A PNG's chunks: those that Pillow spells; those that hold only for its own samples; and those
+# that release 0.1.0 kept, by name. All others are kept together, as they are.
+_SPELLED_CHUNKS = b"IHDR", b"IDAT", b"IEND", b"iCCP", b"eXIf", b"acTL", b"fcTL", b"fdAT"
 _SAMPLE_CHUNKS = b"sBIT", b"PLTE", b"tRNS", b"bKGD", b"hIST", b"pCAL"
+_COLOUR_CHUNKS = b"cHRM", b"cICP", b"gAMA", b"sRGB"
 _MALFORMED = (
     AttributeError,
     LookupError,
@@ -70,7 +81,7 @@ def read_picture(path: PathLike) -> Picture:
         if image.format == "PNG":
             return _from_png(data, image, exif, orientation)
         channels = np.asarray(image.convert("L" if image.mode == "L" else "RGB"))
-        return Picture.of(_upright(channels, orientation), _tags(image, exif, {}))
+        return Picture.of(_upright(channels, orientation), _tags(image, exif, []))
     except FileError:
         raise
     except UnidentifiedImageError:
@@ -80,10 +91,10 @@ def read_picture(path: PathLike) -> Picture:
 
 
 def _from_png(data: bytes, image: Any, exif: Any, orientation: Any) -> Picture:
-    form = Form.of(chunks := dict(chunks_of(data)))
+    form = Form.of(dict(chunks := chunks_of(data)))
     samples = _upright(read_samples(data, image, form), orientation)
     picture = Picture.of(channels := form.expand(samples), tags := _tags(image, exif, chunks))
-    if form != Form.plain(channels) or chunks.keys() & _SAMPLE_CHUNKS:
+    if form != Form.plain(channels) or dict(chunks).keys() & _SAMPLE_CHUNKS:
         tags["png"] = {"depth": form.depth, "colour_type": form.colour_type}
     if form.colour_type != PALETTE:
         return picture
@@ -99,9 +110,11 @@ def _upright(channels: NDArray[Any], orientation: Any) -> NDArray[Any]:
     return np.flip(channels, flips.get(orientation, ()))
 
 
-def _tags(image: Any, exif: Any, chunks: dict[bytes, bytes]) -> dict[str, Any]:
+def _tags(image: Any, exif: Any, chunks: list[Chunk]) -> dict[str, Any]:
     blobs = {"icc_profile": image.info.get("icc_profile"), "exif": exif and exif.tobytes()}
-    blobs |= {kind.decode(): chunks.get(kind) for kind in (*_COLOUR_CHUNKS, *_SAMPLE_CHUNKS)}
+    blobs |= {kind.decode(): body for kind, body in chunks if kind in _SAMPLE_CHUNKS}
+    others = [each for each in chunks if each[0] not in (*_SPELLED_CHUNKS, *_SAMPLE_CHUNKS)]
+    blobs["chunks"] = others and joined(others)
     tags: dict[str, Any] = {
         name: base64.b85encode(zlib.compress(blob, 9, -15)).decode()
         for name, blob in blobs.items()
@@ -109,8 +122,6 @@ def _tags(image: Any, exif: Any, chunks: dict[bytes, bytes]) -> dict[str, Any]:
     }
     if (dpi := image.info.get("dpi")) and all(0 < each < 1 << 16 for each in dpi):
         tags["dpi"] = [round(float(each), 2) for each in dpi]
-    if text := getattr(image, "text", None):
-        tags["text"] = {str(key): str(value) for key, value in text.items()}
     return tags
 
 
@@ -143,7 +154,12 @@ def picture_bytes(picture: Picture, path: Path) -> bytes:
 
 def _blobs(tags: dict[str, Any]) -> dict[str, bytes]:
     blobs, room = {}, _MAX_TAG_BYTES
-    for name in ("icc_profile", "exif", *map(bytes.decode, (*_COLOUR_CHUNKS, *_SAMPLE_CHUNKS))):
+    for name in (
+        "icc_profile",
+        "exif",
+        "chunks",
+        *map(bytes.decode, (*_COLOUR_CHUNKS, *_SAMPLE_CHUNKS)),
+    ):
         if name in tags:
             blobs[name] = zlib.decompressobj(-15).decompress(base64.b85decode(tags[name]), room + 1)
             if (room := room - len(blobs[name])) < 0:
@@ -159,7 +175,9 @@ def _to_png(
     def chunks(kinds: tuple[bytes, ...]) -> list[Chunk]:
         return [(kind, blobs[kind.decode()]) for kind in kinds if kind.decode() in blobs]
 
-    tags = chunks(_COLOUR_CHUNKS) + [c for c in spelled if c[0] not in (b"IHDR", b"IDAT", b"IEND")]
+    tags = chunks(_COLOUR_CHUNKS) + (split(blobs["chunks"]) if "chunks" in blobs else [])
+    known = {b"IHDR", b"IDAT", b"IEND", *(kind for kind, _ in tags)}
+    tags += [each for each in spelled if each[0] not in known]
     if own := picture.tags.get("png"):
         form = Form(
             own["depth"], own["colour_type"], blobs.get("PLTE", b""), blobs.get("tRNS", b"")

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from taria._container import Cursor, varint
+
 Array = NDArray[Any]
 Chunk = tuple[bytes, bytes]
 GREY, RGB, PALETTE, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 _COLOUR_TYPE_AT = 9  # In IHDR, after the depth.
+_MAX_CHUNKS = 1 << 16
 
 
 class Form(NamedTuple):
@@ -69,6 +72,22 @@ def chunks_of(data: bytes) -> list[Chunk]:
     import png
 
     return list(png.Reader(bytes=data).chunks())
+
+
+def joined(chunks: list[Chunk]) -> bytes:
+    return b"".join(kind + varint(len(body)) + body for kind, body in chunks)
+
+
+def split(data: bytes) -> list[Chunk]:
+    """The inverse of `joined`."""
+    cursor, chunks = Cursor(data), []
+    while cursor.position < len(data):
+        if not (kind := cursor.take(4)).isalpha():
+            raise ValueError("a chunk has no name")
+        chunks.append((kind, cursor.string()))
+        if len(chunks) > _MAX_CHUNKS:
+            raise ValueError(f"it has over {_MAX_CHUNKS:,} chunks of tags")
+    return chunks
 
 
 def read_samples(data: bytes, image: Any, form: Form) -> Array:

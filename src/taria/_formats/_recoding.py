@@ -74,6 +74,35 @@ def from_offset(dtype: DType, attributes: dict[str, Any]) -> Recoding | None:
     return Recoding(other_sign(dtype), own, add_sign_offset)
 
 
+def from_column_offsets(dtype: DType, attributes: dict[str, Any]) -> Recoding | None:
+    """`from_offset`, for the columns of a FITS table."""
+    own, fields, shifted = dict(attributes), [], []
+    for number, name in enumerate(dtype.names or (), 1):
+        base, offset = dtype[name].base, attributes.get(f"TZERO{number}")
+        if base.kind in "iu" and offset == sign_offset(base) and own.get(f"TSCAL{number}", 1) == 1:
+            del own[f"TZERO{number}"]
+            if type(own.get(f"TNULL{number}")) is int:
+                own[f"TNULL{number}"] += sign_offset(base)
+            base = other_sign(base)
+            shifted.append(name)
+        fields.append((name, base, dtype[name].shape))
+
+    def convert(rows: NDArray[Any]) -> NDArray[Any]:
+        converted = rows.astype(fields)
+        for name in shifted:
+            converted[name] = add_sign_offset(rows[name])
+        return converted
+
+    return Recoding(np.dtype(fields), own, convert) if shifted else None
+
+
+def from_half(dtype: DType, attributes: dict[str, Any]) -> Recoding | None:
+    """For a format whose narrowest floats have 32 bits."""
+    if native(dtype) != np.float16:
+        return None
+    return Recoding(np.dtype("f4"), attributes, lambda values: values.astype("f4"))
+
+
 def from_unsigned_mark(dtype: DType, attributes: dict[str, Any]) -> Recoding | None:
     if dtype.kind != "i" or not says_unsigned(attributes):
         return None
@@ -88,7 +117,7 @@ def from_unsigned_mark(dtype: DType, attributes: dict[str, Any]) -> Recoding | N
 
 def from_dates(dtype: DType, attributes: dict[str, Any]) -> Recoding | None:
     """As counts with the units of the CF conventions."""
-    if dtype.kind not in "mM" or "units" in attributes:
+    if dtype.kind not in "mM":
         return None
     unit, step = np.datetime_data(dtype)
     if unit not in _TIME_UNITS or step != 1:
@@ -104,10 +133,10 @@ def recoded(output: Output, *rules: Rule) -> Output:
     """With each array as the first rule that suits it has it."""
     entries, originals = list(output.entries), {}
     for position, entry in enumerate(output.entries):
-        # Dates that came from HDF5 have a type there.
-        if entry.dtype.kind not in ("iu" if "hdf5" in entry.metadata else "iumM"):
-            continue
-        found = (rule(entry.dtype, attributes_of(entry.metadata)) for rule in rules)
+        if not rules or (entry.dtype.kind in "mM" and "hdf5" in entry.metadata):
+            continue  # Dates that came from HDF5 have a type there.
+        attributes = attributes_of(entry.metadata)
+        found = (rule(entry.dtype, attributes) for rule in rules)
         if recoding := next(filter(None, found), None):
             metadata = recoding.applied_to(entry.metadata)
             entries[position] = replace(entry, dtype=recoding.dtype, metadata=metadata)

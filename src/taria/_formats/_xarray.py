@@ -1,8 +1,7 @@
 """xarray's objects, with their dimensions, attributes and coordinates."""
 
-import posixpath
+import json
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from taria._container import spell, store_attributes
-from taria._formats._conventions import missing_values
+from taria._formats._conventions import INTEGERS, interpret, missing_values
 from taria._formats._disk import Contents
-from taria._formats._geometry import COORDINATES, Variable, find_geometry
+from taria._formats._geometry import COORDINATES
 from taria._formats._memory import array_source
 from taria._formats._native import UNNAMED, without_blanks
 from taria._formats._source import Source
-from taria.errors import ArgumentError, TariaError
+from taria.errors import ArgumentError, TariaError, _warn
+
+_MOVED = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms")
+_MAX_ATTRIBUTE_BYTES = 1 << 22  # A quarter of what a header holds.
 
 
 def is_xarray(value: Any) -> bool:
@@ -29,39 +31,36 @@ def read(value: Any) -> Contents:
     """A DataArray is the unnamed array. Coordinates are auxiliary ones."""
     xarray = sys.modules["xarray"]
     if isinstance(value, xarray.DataArray):
-        name = UNNAMED if value.name is None or value.name in value.coords else str(value.name)
-        source = _source(None, value.variable, value.coords)
-        named = replace(source, metadata=source.metadata | {"name": name})
-        return Contents([named, *_coordinates(value.coords, "")], {"xarray": True})
+        name = UNNAMED if value.name in (None, "", *value.coords) else str(value.name)
+        source = _source(None, name, value.variable, value.coords)
+        return Contents([source, *_coordinates(value.coords, "")], {"xarray": True})
     datasets = {"": value}
     if not isinstance(value, xarray.Dataset):
-        datasets = {
-            path.strip("."): node.to_dataset(inherit=False)
-            for path, node in value.subtree_with_keys
-        }
-    sources, variables = [], []
+        nodes = value.subtree_with_keys
+        datasets = {path.strip("."): node.to_dataset(inherit=False) for path, node in nodes}
+    sources, groups = [], {}
     coordinates: list[Source] = []
     for group, dataset in datasets.items():
+        groups[group] = store_attributes(_storable(dataset.attrs, "the dataset"))
         coordinates += _coordinates(dataset.coords, group)
-        for name, each in dataset.variables.items():
-            if name in dataset.data_vars and not isinstance(name, str):
+        for name in dataset.data_vars:
+            if not isinstance(name, str):
                 raise ArgumentError(f"the name of an array must be a string, not {name!r}")
-            path = posixpath.join(group, str(name))
-            variables.append(
-                Variable(path, each.ndim, each.dims, _text_keys(each.encoding | each.attrs))
-            )
-            if name in dataset.data_vars:
-                sources.append(_source(path, each, dataset.coords))
-    attributes = {path: _storable(each.attrs, "the dataset") for path, each in datasets.items()}
-    geometry = find_geometry(variables, attributes)
-    sources = [replace(each, why_exact=geometry.get(each.name or "", "")) for each in sources]
-    groups = {path: store_attributes(each) for path, each in attributes.items()}
-    metadata = groups.pop("") | {"groups": groups, "xarray": True}
-    return Contents([*sources, *coordinates], without_blanks(metadata))
+            path = f"{group}/{name}" if group else name
+            sources.append(_source(path, name, dataset.variables[name], dataset.coords))
+    metadata = without_blanks(groups.pop("") | {"groups": groups, "xarray": True})
+    # Bounds are in the units of the values as they are given, and integers may take one.
+    interpreted = [
+        replace(each, scale=1.0, why_exact="" if each.why_exact == INTEGERS else each.why_exact)
+        for each in interpret([*sources, *coordinates], metadata)
+    ]
+    return Contents(interpreted, metadata)
 
 
-def _source(name: str | None, variable: Any, coordinates: Mapping[Any, Any]) -> Source:
-    source, attributes = array_source(name, variable), _storable(variable.attrs, repr(name))
+def _source(path: str | None, name: str, variable: Any, coordinates: Mapping[Any, Any]) -> Source:
+    # With decode_coords="all", xarray moves these out of the attributes.
+    moved = {key: variable.encoding[key] for key in _MOVED if key in variable.encoding}
+    source, attributes = array_source(path, variable), _storable(moved | variable.attrs, repr(name))
     # As the CF conventions name them, for other formats.
     own = [
         str(key)
@@ -70,52 +69,57 @@ def _source(name: str | None, variable: Any, coordinates: Mapping[Any, Any]) -> 
     ]
     if own and "coordinates" not in attributes:
         attributes["coordinates"] = " ".join(own)
-    metadata = store_attributes(attributes) | {"dimensions": list(map(str, variable.dims))}
+    metadata = store_attributes(attributes) | {
+        "dimensions": list(map(str, variable.dims)),
+        "name": (path is None or "/" in name) and name,
+    }
     missing = missing_values(attributes, source.dtype, ())
     return replace(source, missing=missing, metadata=without_blanks(metadata))
 
 
 def _coordinates(coordinates: Any, group: str) -> Iterator[Source]:
-    for name, variable in coordinates.variables.items():
-        if getattr(variable, "level_names", None) and variable.dims == (name,):
+    for key, variable in coordinates.variables.items():
+        if getattr(variable, "level_names", None) and variable.dims == (key,):
             continue  # A MultiIndex. Its levels are coordinates of their own.
-        plain, more = _with_plain_dtype(variable)
-        if plain is None:
-            warnings.warn(
-                f"the coordinate {name!r} is left out: a .trz cannot hold its values", stacklevel=6
-            )
+        name, plain = str(key), _with_plain_dtype(variable.to_base_variable())
+        if not (name and isinstance(plain.dtype, np.dtype) and spell(plain.dtype)):
+            _warn(f"the coordinate {key!r} is left out, because a .trz cannot hold it")
             continue
-        source = _source(posixpath.join(group, str(name)), plain, {})
+        source = _source(f"{group}/{name}" if group else name, name, plain, {})
+        more = {"strings": "variable"} if plain.dtype.kind == "U" != variable.dtype.kind else {}
         metadata = source.metadata | more | {"auxiliary": True}
         yield replace(source, why_exact=COORDINATES, metadata=metadata)
 
 
-def _with_plain_dtype(variable: Any) -> tuple[Any, dict[str, Any]]:
-    """Or None. Strings get a fixed length, and cftime's dates become numbers with units."""
-    xarray, variable = sys.modules["xarray"], variable.to_base_variable()
+def _with_plain_dtype(variable: Any) -> Any:
+    """Strings get a fixed length, and cftime's dates become numbers with units."""
     if isinstance(variable.dtype, np.dtype) and spell(variable.dtype):
-        return variable, {}
+        return variable
     values = np.asarray(variable.values, object)
     if all(isinstance(each, str) for each in values.flat):
-        return variable.copy(data=values.astype(str)), {"strings": "variable"}
-    if hasattr(values.flat[0], "calendar"):
-        return xarray.coders.CFDatetimeCoder().encode(variable), {}
-    return None, {}
-
-
-def _text_keys(attributes: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(key): value for key, value in attributes.items()}
+        return variable.copy(data=values.astype(str))
+    if all(hasattr(each, "calendar") for each in values.flat):
+        dates = variable.copy()
+        dates.attrs = {k: v for k, v in dates.attrs.items() if k not in ("units", "calendar")}
+        return sys.modules["xarray"].coders.CFDatetimeCoder().encode(dates)
+    return variable
 
 
 def _storable(attributes: Mapping[Any, Any], owner: str) -> dict[str, Any]:
     """xarray allows any object as an attribute."""
     kept = {}
-    for key, value in _text_keys(attributes).items():
+    for key, value in attributes.items():
         is_array = isinstance(value, list | tuple) and any(isinstance(v, np.generic) for v in value)
         try:
-            kept[key] = np.array(value) if is_array else value
-            store_attributes({key: kept[key]})
-        except (TariaError, TypeError, ValueError):
-            kept[key] = str(value)
-            warnings.warn(f"the attribute {key!r} of {owner} is kept only as text", stacklevel=5)
+            plain = np.array(value) if is_array else value
+            if getattr(plain, "dtype", np.dtype(int)).kind in "mM":
+                raise TypeError  # No other format has dates as attributes.
+            size = len(json.dumps(store_attributes({"": plain})))
+        except (AttributeError, TariaError, TypeError, ValueError):
+            size = len(plain := str(value))
+            _warn(f"the attribute {key!r} of {owner} is kept only as text")
+        if size <= _MAX_ATTRIBUTE_BYTES:
+            kept[str(key)] = plain
+        else:
+            _warn(f"the attribute {key!r} of {owner} is left out: it takes {size:,} bytes")
     return kept

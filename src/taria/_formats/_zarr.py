@@ -136,7 +136,8 @@ def write(output: Output, draft: Path) -> None:
             attributes = {key: as_json(value) for key, value in attributes_of(metadata).items()}
             zarr.create_group(store, path=path, zarr_format=version, attributes=attributes)
         for entry in output.entries:
-            array = zarr.create_array(store, name=entry.name, **_array_options(entry, version))
+            path = "" if is_one_array else _native.name_of(entry)
+            array = zarr.create_array(store, name=path, **_array_options(entry, version))
             _native.fill(array, entry, output, array.shards or array.chunks, after=store.check)
         if not is_one_array:
             zarr.consolidate_metadata(store)

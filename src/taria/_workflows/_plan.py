@@ -24,8 +24,8 @@ from taria._container import (
 )
 from taria._formats import Source
 from taria._workflows._range import sentinels
-from taria._workflows._request import Bound, Request, warn
-from taria.errors import ArgumentError, ModelError, _choices_hint
+from taria._workflows._request import Bound, Request
+from taria.errors import ArgumentError, BoundWarning, ModelError, _choices_hint, _warn
 
 
 class Coded(NamedTuple):
@@ -55,10 +55,11 @@ class Plan:
         bound = self.asked.absolute(values, self.scale)
         for value in sentinels(values):
             shown = native(self.entry.dtype).type(value)
-            warn(
+            _warn(
                 f"in {label(self.entry.name)}, {shown!s} lies far from all other values, and "
                 f"widens the bound to {bound * self.scale:.3g}; if it marks missing data, "
-                f"give --fill-value {shown!s} (fill_value in Python)"
+                f"give --fill-value {shown!s} (fill_value in Python)",
+                BoundWarning,
             )
         entry, settings = replace(self.entry, bound=bound), replace(self.settings, bound=bound)
         return replace(self, entry=entry, settings=settings)

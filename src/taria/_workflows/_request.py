@@ -2,7 +2,6 @@
 
 import math
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,7 +13,7 @@ import numpy as np
 
 from taria._codecs import PRESETS
 from taria._container import BFLOAT16, DType, held_as, is_number
-from taria.errors import ArgumentError, BoundWarning, _choices_hint
+from taria.errors import ArgumentError, BoundWarning, _choices_hint, _warn
 
 Errors = float | str | Mapping[Any, float | str] | None
 _LOOSE_SHARE = 0.5  # From here on, one value for the whole array would keep the bound.
@@ -99,9 +98,10 @@ def _checked_bound(given: Any, kind: str) -> Bound:
         )
     if kind == "relative" and size >= _LOOSE_SHARE:
         guess = f"; if you meant {size:g}%, write {size:g}%" * (not is_percentage)
-        warn(
+        _warn(
             f"a relative bound of {given} lets each value move by {100 * size:g}% of its "
-            f"array's range, which can flatten the array{guess}"
+            f"array's range, which can flatten the array{guess}",
+            BoundWarning,
         )
     return Bound(abs(float(size)), kind == "relative")
 
@@ -111,14 +111,6 @@ def _percentage(text: str) -> float:
         return float(Decimal(text.rstrip().removesuffix("%")) / 100)
     except (ArithmeticError, ValueError):
         raise ArgumentError(f"a bound must be a number, not {text!r}") from None
-
-
-def warn(message: str) -> None:
-    """At the line of the first caller outside Taria."""
-    level, frame = 2, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("taria", "functools")):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, BoundWarning, stacklevel=level)
 
 
 def as_number(value: Any, role: str) -> int | float:

@@ -11,7 +11,7 @@ from xarray.backends import BackendArray, CachingFileManager
 from xarray.core import indexing
 
 from taria._container import Empty, as_json, group_paths, native
-from taria._formats import UNNAMED, name_of, named_dimensions
+from taria._formats import UNNAMED, named_dimensions
 from taria.codecs import Reader, StoredArray
 from taria.errors import ArgumentError, StreamError, _choices_hint
 
@@ -34,19 +34,15 @@ class Store:
         reader = self._manager.acquire()
         declared = {"": reader.attributes} | reader.groups
         try:  # A name with a slash is in a group, even if none was declared.
-            paths = group_paths([*declared, *(posixpath.dirname(n).strip("/") for n in reader)])
+            paths = group_paths([*declared, *(home for home, _ in _places(reader))])
         except ValueError as error:
             raise StreamError(f"the file cannot be opened as a tree: {error}") from None
         self._groups = {path: declared.get(path, {}) for path in paths}
 
     def dataset(self, group: str) -> xarray.Dataset:
         path, reader = self._checked(group), self._manager.acquire()
-        auxiliary = reader.auxiliary if "xarray" in reader._archive.metadata else {}
-        variables = {
-            posixpath.basename(name_of(stored._entry)) or UNNAMED: self._variable(stored)
-            for name, stored in {**reader, **auxiliary}.items()
-            if posixpath.dirname(name).strip("/") == path
-        }
+        members = {name: each for (home, name), each in _places(reader).items() if home == path}
+        variables = {name: self._variable(stored) for name, stored in members.items()}
         # Coordinates stay lazy too: xarray makes its indexes afterwards.
         own = {name: each for name, each in variables.items() if name in each.dims}
         encoded = xarray.Dataset(
@@ -55,8 +51,8 @@ class Store:
             _presentable(self._groups[path]),
         )
         dataset = xarray.decode_cf(encoded, **self._decoding)
-        coordinates = {posixpath.split(name) for name in auxiliary}
-        dataset = dataset.set_coords([n for n in dataset.data_vars if (path, n) in coordinates])
+        auxiliary = [name for name, stored in members.items() if stored._entry.is_auxiliary]
+        dataset = dataset.set_coords([name for name in auxiliary if name in dataset.data_vars])
         dataset.encoding |= self._encoding
         dataset.set_close(self._manager.close)
         return dataset
@@ -99,6 +95,16 @@ class _Lazy(BackendArray):  # type: ignore[misc]
             return np.asarray(StoredArray(reader, self._position)[index], self.dtype)
 
 
+def _places(reader: Reader) -> dict[tuple[str, str], StoredArray]:
+    """Each variable, by its group and its name. One from xarray may have a slash in its name."""
+    places = {}
+    auxiliary = reader.auxiliary if "xarray" in reader._archive.metadata else {}
+    for path, stored in {**reader, **auxiliary}.items():
+        name = str(stored._entry.metadata.get("name", posixpath.basename(path)))
+        places[path.removesuffix(name).strip("/"), name or UNNAMED] = stored
+    return places
+
+
 def _open(source: Any, *, mode: str, **options: Any) -> Reader:
     """A manager that was pickled passes a mode, whether or not it was given one."""
     return Reader(source, **options)
@@ -115,4 +121,7 @@ def _presentable(attributes: dict[str, Any]) -> dict[str, Any]:
         is_text = isinstance(value, bytes | np.ndarray) and np.asarray(value).dtype.kind in "SO"
         return as_json(value) if is_text and name != "_FillValue" else value
 
-    return {name: plain(name, value) for name, value in attributes.items()}
+    shown = {name: plain(name, value) for name, value in attributes.items()}
+    if isinstance(names := shown.get("coordinates"), list):
+        shown["coordinates"] = " ".join(map(str, names))
+    return shown

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from taria._formats import _ragged
-from taria._formats._hdf5._types import Description, in_memory, library
+from taria._formats._hdf5._types import Description, check_size, in_memory, library
 from taria._formats._ragged import Array
 
 
@@ -45,7 +45,7 @@ def flatten(values: Array, type: Description, root: Any, paths: Mapping[Any, str
 
 
 def restore(first: Array, rest: Iterator[Array], type: Description, root: Any) -> Array:
-    dtype = in_memory(type).dtype
+    check_size(dtype := in_memory(type).dtype, first.dtype)
     match type:
         case _ if not dtype.hasobject:
             return first
@@ -89,12 +89,20 @@ def _mislabels_byte_order() -> bool:
         return bool(rows[0][0] != 1)
 
 
+def target_of(reference: Any, root: Any) -> Any:
+    """The identifier of the object, or None if there is none."""
+    try:
+        return library().h5r.dereference(reference, root.id)
+    except (KeyError, OSError, RuntimeError, ValueError):
+        return None
+
+
 def _target(reference: Any, root: Any, paths: Mapping[Any, str]) -> str:
     """A path, and for a region a space and its selection. A null reference is empty."""
     h5r, h5s = library().h5r, library().h5s
     if not reference:
         return ""
-    if (target := h5r.dereference(reference, root.id)) not in paths:
+    if (target := target_of(reference, root)) not in paths:
         raise ValueError("it refers to an object that no path leads to")
     if not isinstance(reference, h5r.RegionReference):
         return f"/{paths[target]}"

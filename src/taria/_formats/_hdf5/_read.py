@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from taria._container import attributes_of
 from taria._files import InputFile
-from taria._formats import _native
+from taria._formats import _native, _ragged
 from taria._formats._disk import Contents, Layout
 from taria._formats._hdf5 import _objects
 from taria._formats._hdf5._attributes import read_attributes, type_details
@@ -37,7 +38,7 @@ def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
     groups: dict[str, dict[str, Any]] = {}
     for path, member, own in members:
         with _native.reporting(f"read {path or '/'!r} in {file.name}"):
-            attributes, details = read_attributes(member, paths)
+            attributes, details = read_attributes(member, root, paths)
             own |= _native.without_blanks(details)
             if isinstance(member, h5py.Group):
                 groups[path] = attributes | {"hdf5": own}
@@ -104,7 +105,7 @@ def _add_dataset(
         "most": dataset.maxshape != dataset.shape and list(dataset.maxshape),
         "fill": fill is not None and (fill if isinstance(fill, bytes) else fill.tobytes()).hex(),
     }
-    dimensions = _dimensions(dataset, name, paths)
+    dimensions = _dimensions(dataset, name, own.get("details", {}))
     is_compressed = bool(values.filters.keys() - {h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32})
     level = dataset.compression_opts if dataset.compression == "gzip" else 4
     metadata = attributes | {
@@ -153,12 +154,20 @@ def _fill_value(dataset: Any, values: Values) -> Any:
     return None
 
 
-def _dimensions(dataset: Any, name: str, paths: Mapping[Any, str]) -> list[str | None]:
+def _dimensions(dataset: Any, name: str, details: dict[str, Any]) -> list[str | None]:
     """An axis is named by its label, or else by its first scale."""
-    if dataset.is_scale and len(dataset.shape or ()) == 1 and not dataset.dims[0].label:
-        return [posixpath.basename(name)]
-    names: list[str | None] = []
-    for axis in dataset.dims if dataset.shape else ():
-        scales = [paths[scale.id] for scale in axis.values()]
-        names.append(axis.label or (posixpath.basename(scales[0]) if scales else None))
+
+    def parts(key: str) -> list[Any]:
+        return list(attributes_of(details.get(key, {}).get("parts", {})).values())
+
+    rank = len(dataset.shape or ())
+    names: list[str | None] = [
+        posixpath.basename(name) if rank == 1 and dataset.is_scale else None
+    ] * rank
+    if scales := parts("DIMENSION_LIST"):
+        for axis, paths in enumerate(_ragged.join(*scales)[:rank]):
+            names[axis] = posixpath.basename(paths[0].decode()) if len(paths) else names[axis]
+    for labels in parts("DIMENSION_LABELS"):
+        for axis, label in enumerate(labels[:rank]):
+            names[axis] = shown_name(to_bytes(label)) or names[axis]
     return names

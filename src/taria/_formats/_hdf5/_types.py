@@ -12,9 +12,11 @@ A description is the spelling of a plain number's dtype, or a list that starts w
 """
 
 import itertools
+import json
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from functools import lru_cache, partial, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,8 +25,11 @@ from taria._extras import need
 from taria._formats._text import to_bytes, to_text
 
 Description = Any
+_Result = TypeVar("_Result")
 _TIMES = ("UNIX_D32LE", "UNIX_D32BE", "UNIX_D64LE", "UNIX_D64BE")
 library = partial(need, "h5py", extra="hdf5", purpose="an HDF5 file")
+_MAX_REMEMBERED = 256
+_described: dict[bytes, Description] = {}
 
 
 class Memory(NamedTuple):
@@ -35,6 +40,15 @@ class Memory(NamedTuple):
 
 
 def describe(type: Any) -> Description:
+    """A file has few types and may have many attributes, so descriptions are remembered."""
+    if (key := type.encode()) not in _described:
+        if len(_described) >= _MAX_REMEMBERED:
+            _described.clear()
+        _described[key] = _describe(type)
+    return _described[key]
+
+
+def _describe(type: Any) -> Description:
     h5t, kind, size = library().h5t, type.get_class(), type.get_size()
     if kind in (h5t.INTEGER, h5t.FLOAT):
         with suppress(TypeError, ValueError):
@@ -78,6 +92,13 @@ def _members(type: Any) -> list[str]:
     return [to_text(type.get_member_name(n)) for n in range(type.get_nmembers())]
 
 
+def _remembered(function: Callable[[Description], _Result]) -> Callable[[Description], _Result]:
+    """Callers share the result, so they must not change it."""
+    by_text = lru_cache(_MAX_REMEMBERED)(lambda text: function(json.loads(text)))
+    return wraps(function)(lambda description: by_text(json.dumps(description)))
+
+
+@_remembered
 def build(description: Description) -> Any:
     h5t = library().h5t
     match description:
@@ -129,6 +150,7 @@ def _compound(size: int, members: list[tuple[str, int, Any]]) -> Any:
     return type
 
 
+@_remembered
 def in_memory(description: Description) -> Memory:
     """As near to the file's own type as NumPy allows, so that HDF5 converts nothing.
 
@@ -180,13 +202,18 @@ def _record(size: int, members: list[Any]) -> Memory:
     return Memory(dtype, _compound(size, list(zip(names, offsets, types, strict=True))))
 
 
-def usual_type(dtype: DType, own: dict[str, Any]) -> Description:
-    """That of values with no description. Release 0.1.0 wrote only an `encoding` or an `enum`."""
+def check_size(memory: DType, stored: DType) -> None:
+    """Stored values count against a file's limits. A forged type must not multiply them."""
+    if memory.base.itemsize > 16 * stored.itemsize + 256:
+        raise ValueError("a type is far larger than its values")
+
+
+@lru_cache(_MAX_REMEMBERED)
+def usual_type(dtype: DType, encoding: str | None = None) -> Description:
+    """That of values with no description."""
     h5py = library()
     if dtype.kind in "OSU":
         is_fixed = dtype.kind == "S"
-        encoding = own.get("encoding", "ascii" if is_fixed else "utf-8")
+        encoding = encoding or ("ascii" if is_fixed else "utf-8")
         dtype = h5py.string_dtype(encoding, dtype.itemsize if is_fixed else None)
-    elif "enum" in own:
-        dtype = h5py.enum_dtype(own["enum"], dtype)
     return describe(h5py.h5t.py_create(dtype, logical=True))

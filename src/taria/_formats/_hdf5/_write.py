@@ -1,7 +1,10 @@
 """Writing an HDF5 file."""
 
+import os
 import posixpath
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +15,7 @@ from taria._formats import _native
 from taria._formats._disk import Output
 from taria._formats._hdf5 import _objects
 from taria._formats._hdf5._attributes import type_of, write_attributes
-from taria._formats._hdf5._types import describe, in_memory, library
+from taria._formats._hdf5._types import check_size, describe, in_memory, library
 from taria._formats._hdf5._values import Values
 from taria._formats._text import bytes_of, to_bytes, to_text
 from taria.errors import FileError
@@ -30,8 +33,6 @@ def write(output: Output, draft: Path) -> None:
     userblock = bytes.fromhex(own[""].get("userblock", ""))
     # Before 1.8, an attribute could not be over 64 KiB.
     options = {"libver": ("v108", "latest"), "userblock_size": len(userblock)}
-    # With a cache of chunks, a full disk shows only as a dataset closes, and HDF5 then crashes.
-    options["rdcc_nbytes"] = 0
     with h5py.File(draft, "x", track_order=own[""].get("ordered"), **options) as file:
         # Every object comes before any value, as a reference may point ahead.
         for path in filter(None, tree):
@@ -42,12 +43,15 @@ def write(output: Output, draft: Path) -> None:
         for entry, _ in variables:
             _create_dataset(file, entry)
         for entry, parts in variables:
-            _fill(file[_native.name_of(entry)], entry, parts, output)
+            with _abandoning(file):
+                _fill(dataset := file[_native.name_of(entry)], entry, parts, output)
+                if dataset.chunks:
+                    dataset.flush()
         described = [(path, tree[path], own[path]) for path in tree]
         described += [(path, fields, fields) for path, fields in datatypes.items()]
         described += [(_native.name_of(e), e.metadata, _own(e)) for e, _ in variables]
         for path, metadata, fields in described:
-            write_attributes(file[f"/{path}"], metadata, fields)
+            write_attributes(file[f"/{path}"], file, metadata, fields)
             if "comment" in fields:
                 file.id.set_comment(f"/{path}".encode(), to_bytes(fields["comment"]))
         for entry, _ in variables:
@@ -55,6 +59,20 @@ def write(output: Output, draft: Path) -> None:
         _add_links(file, own)
     with draft.open("r+b") as start:
         start.write(userblock)
+
+
+@contextmanager
+def _abandoning(file: Any) -> Iterator[None]:
+    """HDF5 crashes if a dataset's cached chunks meet a full disk as it closes.
+
+    So they are flushed in this block, and after a failure all further writes go nowhere.
+    """
+    try:
+        yield
+    except BaseException:
+        with Path(os.devnull).open("r+b") as nowhere:
+            os.dup2(nowhere.fileno(), file.id.get_vfd_handle())
+        raise
 
 
 def _own(entry: Entry) -> dict[str, Any]:
@@ -70,7 +88,8 @@ def _create_dataset(file: Any, entry: Entry) -> None:
             hint="write a .npz",
         )
     type = type_of(own, entry.dtype, file)
-    rank = len(entry.shape) - in_memory(describe(type)).dtype.ndim
+    check_size(dtype := in_memory(describe(type)).dtype, entry.dtype)
+    rank = len(entry.shape) - dtype.ndim
     shape = None if own.get("null") else entry.shape[:rank]
     h5py, options = library(), library().h5p.create(library().h5p.DATASET_CREATE)
     options.set_obj_track_times(False)
@@ -119,7 +138,11 @@ def _fill(dataset: Any, entry: Entry, parts: list[Entry], output: Output) -> Non
 def _name_axes(file: Any, entry: Entry) -> None:
     """For an array of another format, or of release 0.1.0, which left scales' attributes out."""
     own = _own(entry)
-    if own.get("details", {}).keys() & {"DIMENSION_LIST", "DIMENSION_LABELS", "CLASS"}:
+    if not (any(entry.dimensions) or "scale" in own) or own.get("details", {}).keys() & {
+        "DIMENSION_LIST",
+        "DIMENSION_LABELS",
+        "CLASS",
+    }:
         return
     dataset = file[_native.name_of(entry)]
     if "scale" in own:

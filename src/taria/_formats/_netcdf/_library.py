@@ -111,10 +111,15 @@ def is_prefilled(variable: Any) -> bool:
     return not no_fill.value
 
 
-def has_hidden_dimension(variable: Any) -> bool:
-    """netCDF4 finds dimensions by name, so it misses one that a nearer group's namesake hides."""
+def dimensions_of(variable: Any) -> list[Any]:
+    """netCDF4 finds them by name, so it misses one that a nearer group's namesake hides."""
     _call("nc_inq_vardimid", *_ids(variable), ids := (c_int * variable.ndim)())
-    return list(ids) != [each._dimid for each in variable.get_dims()]
+    known: dict[int, Any] = {}
+    group = variable.group()
+    while not known.keys() >= set(ids) and group is not None:
+        known |= {each._dimid: each for each in group.dimensions.values()}
+        group = group.parent
+    return [known[number] for number in ids]
 
 
 @cache

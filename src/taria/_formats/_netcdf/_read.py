@@ -91,11 +91,14 @@ def _add_group(group: Any, found: _native.Gathering, types: Mapping[int, str]) -
 def _add_variable(
     variable: Any, name: str, found: _native.Gathering, types: Mapping[int, str]
 ) -> None:
-    if _library.has_hidden_dimension(variable):
-        found.refuse(name, "has a dimension that another of the same name hides")
+    dimensions = _library.dimensions_of(variable)
+    if tuple(map(len, dimensions)) != variable.shape:
+        found.refuse(name, "has a dimension that a nearer one of another length hides")
     filters, chunks = variable.filters() or {}, variable.chunking()
     attributes, own = read_attributes(variable, types)
     own["type"] = types.get(getattr(variable.datatype, "_nc_type", 0))
+    if dimensions != list(variable.get_dims()):
+        own["dimension_groups"] = [each.group().path[1:] for each in dimensions]
     is_plain = isinstance(variable.datatype, np.dtype)
     own["no_fill"] = bool(is_plain and chunks and not _library.is_prefilled(variable))
     metadata = attributes | {

@@ -16,6 +16,8 @@ from taria._formats._netcdf._library import library
 from taria._formats._text import bytes_of
 from taria.errors import FileError
 
+_ASIDE = "_FillValue_of_another_type"
+
 
 def write(output: Output, draft: Path) -> None:
     tree, variables = _native.tree_of(output), _native.variables_of(output, "netcdf")
@@ -68,9 +70,19 @@ def _define_variable(groups: dict[str, Any], entry: Entry, types: dict[str, Any]
     datatype, own = _datatype(group, entry, types), metadata.get("netcdf", {})
     # netCDF4 gives it its variable's type, which other formats and release 0.1.0 do not keep.
     is_typed = "_FillValue" in own.get("details", {}) or _has_dtype(attributes, datatype)
+    # A classic file may have one of another type, which the library takes only by renaming.
+    is_odd = (
+        not is_typed
+        and group.data_model.startswith("NETCDF3")
+        and isinstance(attributes.get("_FillValue"), np.number)
+    )
+    if is_odd:
+        attributes = {_ASIDE if k == "_FillValue" else k: v for k, v in attributes.items()}
     fill_value = None if is_typed else attributes.pop("_FillValue", None)
     if entry.dtype.kind == "b":
         attributes["dtype"] = "bool"  # As xarray marks them.
+    if homes := own.get("dimension_groups"):
+        dimensions = [groups[p].dimensions[n] for p, n in zip(homes, dimensions, strict=True)]
     is_big = isinstance(datatype, np.dtype) and datatype.str[0] == ">"
     variable = group.createVariable(
         name,
@@ -87,6 +99,8 @@ def _define_variable(groups: dict[str, Any], entry: Entry, types: dict[str, Any]
     variable.set_auto_maskandscale(False)
     variable.set_auto_chartostring(False)
     write_attributes(variable, attributes, own, types)
+    if is_odd:
+        variable.renameAttribute(_ASIDE, "_FillValue")
     return variable
 
 
