@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from taria import Tensor, f32, u8
 from taria._host import device_names
 from taria.errors import ArgumentError, DeviceError, FileError, ModuleError
 from taria.export._iree import Compilation
-from taria.runtime import _container, _module
+from taria.runtime import _array, _container, _device, _module
 
 
 def blend(x: Tensor[f32, "n", 2], y: Tensor[f32, "n", 2], gain: Tensor[u8]):
@@ -168,3 +169,21 @@ def test_the_cache_tells_apart_what_stablehlo_does_not(compilations):
 def test_an_unwritable_cache_only_costs_time(compilations, tmp_path):
     (tmp_path / "cache").write_text("a file is in the way")
     np.testing.assert_array_equal(taria.compile(blend)(X, X, 0), X)
+
+
+def test_a_cpu_call_keeps_what_it_fetches_from_another_device(monkeypatch):
+    """An aligned array would be read where it lies, and this one is gone before the call starts."""
+    values = np.arange(1 << 16, dtype=np.float32).reshape(-1, 2)
+    scratch = taria.runtime.empty(values.shape)
+
+    def fetched(self):
+        scratch[...] = values
+        weakref.finalize(temporary := scratch[...], scratch.fill, 0)
+        return temporary
+
+    module = taria.compile(lambda x: x + 1, values)
+    elsewhere = _array.resident(fetched(None), _device.open_device("local-sync"))
+    np.testing.assert_array_equal(elsewhere.numpy(), values)
+    monkeypatch.setattr(_array.DeviceArray, "__array__", fetched)
+    monkeypatch.setattr(_array.DeviceArray, "_is_on", lambda *_: False)
+    np.testing.assert_array_equal(module(elsewhere), values + 1)

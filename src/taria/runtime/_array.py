@@ -100,7 +100,7 @@ class DeviceArray(_fork.Owner):
 
 
 def resident(array: NDArray[Any], device: Device) -> DeviceArray:
-    """An array on a device. A CPU may read it where it lies."""
+    """A copy of an array, on a device."""
     with device.context:
-        view = device.lend(array)
+        view = device.copy(array)
     return DeviceArray(Result(view, array.dtype, device), rt.HalFence(0), "an upload")

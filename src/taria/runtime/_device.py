@@ -102,11 +102,17 @@ class Device(_fork.Owner):
         return rt.HalFence.create_at(self.hal.create_semaphore(0), 1)
 
     def lend(self, array: NDArray[Any]) -> rt.HalBufferView:
-        """The array itself, if this device can read it where it lies; or else a copy."""
+        """The array itself, if this device can read it where it lies; or else a copy.
+
+        The view does not keep the array alive, so the caller must.
+        """
         if self.is_host and array.nbytes >= WORTH_SHARING and is_shareable(array):
             self._notice(array.nbytes)
             buffer = self._allocator.import_host_allocation(_as_writable(array), *_SHARED)
             return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype))
+        return self.copy(array)
+
+    def copy(self, array: NDArray[Any]) -> rt.HalBufferView:
         if self.is_host:
             return self._copy(array)
         staged: list[Staging] = []

@@ -54,7 +54,7 @@ class Session(_fork.Owner):
         for array in arrays:
             if isinstance(array, DeviceArray):
                 is_here = array._is_on(self.device)
-                view = array.wait()._result.view if is_here else self.device.lend(array.__array__())
+                view = array.wait()._result.view if is_here else self.device.copy(array.__array__())
             else:
                 view = self.device.lend(array)
             arguments.push_ref(view)

@@ -38,6 +38,8 @@ def write(output: Output, draft: Path) -> None:
         _library.end_definitions(dataset)
         for variable, (entry, parts) in zip(defined, variables, strict=True):
             _fill(variable, entry, parts, output)
+            if _ASIDE in variable.ncattrs():
+                variable.renameAttribute(_ASIDE, "_FillValue")
 
 
 def _define_group(group: Any, own: dict[str, Any]) -> dict[str, Any]:
@@ -70,13 +72,12 @@ def _define_variable(groups: dict[str, Any], entry: Entry, types: dict[str, Any]
     datatype, own = _datatype(group, entry, types), metadata.get("netcdf", {})
     # netCDF4 gives it its variable's type, which other formats and release 0.1.0 do not keep.
     is_typed = "_FillValue" in own.get("details", {}) or _has_dtype(attributes, datatype)
-    # A classic file may have one of another type, which the library takes only by renaming.
-    is_odd = (
+    # A classic file may have one of another type, which the library takes only after the values.
+    if (
         not is_typed
         and group.data_model.startswith("NETCDF3")
         and isinstance(attributes.get("_FillValue"), np.number)
-    )
-    if is_odd:
+    ):
         attributes = {_ASIDE if k == "_FillValue" else k: v for k, v in attributes.items()}
     fill_value = None if is_typed else attributes.pop("_FillValue", None)
     if entry.dtype.kind == "b":
@@ -99,8 +100,6 @@ def _define_variable(groups: dict[str, Any], entry: Entry, types: dict[str, Any]
     variable.set_auto_maskandscale(False)
     variable.set_auto_chartostring(False)
     write_attributes(variable, attributes, own, types)
-    if is_odd:
-        variable.renameAttribute(_ASIDE, "_FillValue")
     return variable
 
 
