@@ -82,6 +82,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory, chdir(directory):
         subprocess.run(["tar", "x"], input=archive, check=True)
         sources = {"now": ROOT / "src", "earlier": Path(directory, "src")}
+        # An installed package has its bytecode.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(directory, "bytecode"))
         # In a process of its own, because a child's peak memory is never below its parent's.
         with multiprocessing.Pool(1) as pool:
             pool.apply(write_inputs, [options.megabytes])

@@ -63,6 +63,8 @@ def as_json(value: Any) -> Any:
 
 
 def _store(name: str, value: Any) -> tuple[Any, list[Any] | None]:
+    if type(value) is str:
+        return value, None
     if not isinstance(value, Empty | bytes | np.ndarray | np.generic):
         text = json.dumps(value)
         is_plain = isinstance(value, str) or not (
@@ -78,7 +80,14 @@ def _store(name: str, value: Any) -> tuple[Any, list[Any] | None]:
     if array.dtype.kind == "S":
         items = np.strings.decode(array, "latin-1")
     elif _is_readable(array.dtype):  # JSON has no NaN, and NumPy reads it back from a string.
-        items = np.where(np.isfinite(array), array.astype(object), array.astype(str).astype(object))
+        is_finite = array.dtype.kind != "f" or np.isfinite(array).all()
+        items = (
+            array
+            if is_finite
+            else np.where(
+                np.isfinite(array), array.astype(object), array.astype(str).astype(object)
+            )
+        )
     else:
         return array.tobytes().hex(), [spelling, shape]
     return np.asarray(items).tolist(), [spelling, shape]

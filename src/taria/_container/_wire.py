@@ -62,7 +62,8 @@ class Cursor:
             fields = json.loads(text, parse_constant=_refuse_constant)
         except RecursionError:
             fields = None
-        if not isinstance(fields, dict) or _is_deeper(fields, _MOST_DEPTH):
+        may_be_deep = text.count("[") + text.count("{") > _MOST_DEPTH
+        if not isinstance(fields, dict) or (may_be_deep and _is_deeper(fields, _MOST_DEPTH)):
             raise ValueError(f"metadata is not a JSON object of at most {_MOST_DEPTH} levels")
         return fields
 

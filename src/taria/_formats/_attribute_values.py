@@ -14,6 +14,8 @@ def text_of(value: Any) -> str:
 
 def numbers_of(value: Any) -> list[int | float]:
     """Some writers give a number as text."""
+    if value is None:
+        return []
     numbers = []
     for item in np.ravel(np.array(as_json(value), object)):
         try:

@@ -6,7 +6,6 @@ import re
 import shutil
 import tempfile
 import warnings
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -22,10 +21,9 @@ from taria._files import InputFile
 from taria._formats import _native
 from taria._formats._disk import Contents, DiskArray, Layout, Output, stored_source
 from taria._formats._recoding import add_sign_offset, from_offset, sign_offset
+from taria._formats._signs import GZIP
 from taria.errors import FileError
 
-SUFFIXES = (".fits", ".fit", ".fts")
-_MAGIC, _GZIP = b"SIMPLE  =", b"\x1f\x8b"
 _BLOCK, _CARD = 2880, 80
 _DTYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _CF_NAMES = {"BSCALE": "scale_factor", "BZERO": "add_offset", "BLANK": "_FillValue"}
@@ -37,19 +35,11 @@ _PRIMARY_ONLY = re.compile(r"(EXTEND|BLOCKED|PCOUNT|GCOUNT) *=")
 _library = partial(need, "astropy.io.fits", extra="fits", purpose="a FITS file")
 
 
-def is_fits(file: InputFile) -> bool:
-    start = file.read(0, 1 << 12)
-    if start.startswith(_GZIP):
-        with suppress(zlib.error):
-            start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, len(_MAGIC))
-    return start.startswith(_MAGIC)
-
-
 def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
     fits, found = _library(), _native.Gathering(Path(file.name), scratch)
     with _native.reporting(f"read {file.name}"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Odd cards are kept as they are, and sizes are checked.
-        if file.read(0, len(_GZIP)) == _GZIP:
+        if file.read(0, len(GZIP)) == GZIP:
             file = stack.enter_context(_inflated(file, scratch))
         options = {"memmap": False, "do_not_scale_image_data": True, "uint": False}
         units = stack.enter_context(fits.open(Path(file.name).absolute(), **options))
@@ -170,7 +160,7 @@ def _as_extension(cards: list[str]) -> list[str]:
 def _as_stored(entry: Entry, slabs: Slabs) -> tuple[Layout, Slabs]:
     if not _shift(entry):
         return Layout(entry.shape, entry.dtype if entry.dtype.names else _stored(entry)), slabs
-    return Layout(entry.shape, _stored(entry)), ((box, add_sign_offset(v)) for box, v in slabs)
+    return Layout(entry.shape, _stored(entry)), ((box, add_sign_offset(v, ">")) for box, v in slabs)
 
 
 def _stored(entry: Entry) -> np.dtype[Any]:

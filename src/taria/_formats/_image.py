@@ -1,7 +1,9 @@
 """PNG and JPEG files. The colours are one array, and any alpha is a second, which stays exact."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,7 +21,7 @@ _NAMES = ["colours", "alpha"]
 _MOST_PIXELS = 1 << 28
 
 
-def read(file: InputFile) -> Contents:
+def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
     picture = read_picture(file.name)
 
     def source(name: str | None, values: NDArray[Any]) -> Source:

@@ -1,7 +1,7 @@
 """NumPy's .npy files."""
 
 import io
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
@@ -17,7 +17,7 @@ MAGIC = np.lib.format.MAGIC_PREFIX
 _MOST_HEADER_BYTES = 1 << 16
 
 
-def read(file: InputFile) -> Contents:
+def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
     layout, offset = read_header(file.stream, file.size, file.name)
     return Contents([stored_source(None, file, offset, layout)], {})
 

@@ -10,10 +10,10 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -24,13 +24,12 @@ from taria._formats._disk import Contents, DiskArray, Layout, Output
 from taria._formats._source import ReadBox, Source
 from taria.errors import FileError
 
-MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # The second starts an empty archive.
 _BLOCK_BYTES = 1 << 20
 # RuntimeError stands for encryption and for an unknown method.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 
 
-def read(file: InputFile, scratch: Path) -> Contents:
+def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
     with _reading(file.name):
         archive = zipfile.ZipFile(file.stream)
     sources: dict[str, Source] = {}

@@ -22,10 +22,9 @@ from taria._formats._png import (
     read_samples,
     split,
 )
+from taria._formats._signs import IMAGE_FORMATS
 from taria.errors import FileError
 
-MAGICS = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
-FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _ORIENTATION = 0x0112
 # A PNG's chunks: those that Pillow spells; those that hold only for its own samples; and those
 # that release 0.1.0 kept, by name. All others are kept together, as they are.
@@ -129,7 +128,7 @@ def picture_bytes(picture: Picture, path: Path) -> bytes:
     """In the format that the path's suffix names."""
     from PIL import Image, PngImagePlugin
 
-    format, is_deep = FORMATS[path.suffix.lower()], picture.pixels.itemsize == 2
+    format, is_deep = IMAGE_FORMATS[path.suffix.lower()], picture.pixels.itemsize == 2
     for lacks, feature in ((picture.alpha is not None, "alpha"), (is_deep, "16-bit values")):
         if lacks and format == "JPEG":
             raise FileError(f"{path} is a JPEG, which cannot hold {feature}", hint="write a .png")

@@ -14,8 +14,6 @@ from taria._formats._disk import Contents, DiskArray, Layout, Output, stored_sou
 from taria.errors import ArgumentError, FileError
 from taria.runtime._types import DTYPES
 
-SUFFIXES = (".raw", ".bin", ".dat", ".f32", ".f64")
-
 
 def read(file: InputFile, layout: Layout) -> Contents:
     if file.size != layout.nbytes:

@@ -57,9 +57,12 @@ def other_sign(dtype: DType) -> DType:
     return np.dtype(f"{'u' if dtype.kind == 'i' else 'i'}{dtype.itemsize}")
 
 
-def add_sign_offset(values: NDArray[Any]) -> NDArray[Any]:
-    top_bit = np.array(abs(sign_offset(values.dtype)), f"u{values.itemsize}")
-    return (values.astype(top_bit.dtype) ^ top_bit).astype(other_sign(values.dtype), copy=False)
+def add_sign_offset(values: NDArray[Any], order: Any = "=") -> NDArray[Any]:
+    """The result has this byte order."""
+    result = np.empty(values.shape, other_sign(values.dtype).newbyteorder(order))
+    source, target = (each.view(each.dtype.str.replace("i", "u")) for each in (values, result))
+    np.bitwise_xor(source, abs(sign_offset(values.dtype)), target)
+    return result
 
 
 def from_offset(dtype: DType, attributes: dict[str, Any]) -> Recoding | None:
@@ -98,7 +101,7 @@ def from_column_offsets(dtype: DType, attributes: dict[str, Any]) -> Recoding | 
 
 def from_half(dtype: DType, attributes: dict[str, Any]) -> Recoding | None:
     """For a format whose narrowest floats have 32 bits."""
-    if native(dtype) != np.float16:
+    if dtype.str[1:] != "f2":
         return None
     return Recoding(np.dtype("f4"), attributes, lambda values: values.astype("f4"))
 
@@ -133,7 +136,9 @@ def recoded(output: Output, *rules: Rule) -> Output:
     """With each array as the first rule that suits it has it."""
     entries, originals = list(output.entries), {}
     for position, entry in enumerate(output.entries):
-        if not rules or (entry.dtype.kind in "mM" and "hdf5" in entry.metadata):
+        if not rules or entry.dtype.str[1:] in ("f4", "f8"):
+            continue
+        if entry.dtype.kind in "mM" and "hdf5" in entry.metadata:
             continue  # Dates that came from HDF5 have a type there.
         attributes = attributes_of(entry.metadata)
         found = (rule(entry.dtype, attributes) for rule in rules)

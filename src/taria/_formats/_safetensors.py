@@ -4,6 +4,8 @@ The library maps whole files and builds its output in memory, so the header is h
 """
 
 import json
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import ml_dtypes
@@ -31,7 +33,7 @@ _DTYPES: dict[str, DType] = {
 }
 
 
-def read(file: InputFile) -> Contents:
+def read(file: InputFile, scratch: Path, stack: ExitStack[Any]) -> Contents:
     start = _LENGTH_BYTES + int.from_bytes(file.read(0, _LENGTH_BYTES), "little")
     sources, offset = [], start
     try:

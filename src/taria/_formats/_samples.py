@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from taria._files import PathLike, read_bytes
 from taria._formats._npy import map_array
-from taria._formats._pictures import FORMATS, read_picture
+from taria._formats._signs import IMAGE_FORMATS
 from taria.errors import FileError
 
-_SUFFIXES = (*FORMATS, ".npy")
+_SUFFIXES = (*IMAGE_FORMATS, ".npy")
 _Item = TypeVar("_Item")
 
 
@@ -46,9 +46,11 @@ def hold_out(
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in FORMATS
+    return path.suffix.lower() in IMAGE_FORMATS
 
 
 def read_sample(path: Path) -> NDArray[Any]:
     """An image's colours, or an array that is read as it is used."""
+    from taria._formats._pictures import read_picture
+
     return read_picture(path).pixels if is_image(path) else map_array(path)

@@ -21,12 +21,6 @@ _MOVED = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_ter
 _MAX_ATTRIBUTE_BYTES = 1 << 22  # A quarter of what a header holds.
 
 
-def is_xarray(value: Any) -> bool:
-    xarray = sys.modules.get("xarray")
-    kinds = [getattr(xarray, name, ()) for name in ("DataArray", "Dataset", "DataTree")]
-    return isinstance(value, tuple(kinds))
-
-
 def read(value: Any) -> Contents:
     """A DataArray is the unnamed array. Coordinates are auxiliary ones."""
     xarray = sys.modules["xarray"]

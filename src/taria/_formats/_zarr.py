@@ -6,7 +6,6 @@ import posixpath
 import struct
 import threading
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -19,28 +18,12 @@ from taria._container import Entry, as_json, attributes_of, store_attributes
 from taria._extras import need
 from taria._formats import _native
 from taria._formats._disk import Contents, Layout, Output
+from taria._formats._signs import ZARR_MARKS
 from taria.errors import FileError
 
-_MARKS = ("zarr.json", ".zgroup", ".zarray")
-_RESERVED = (*_MARKS, ".zattrs", ".zmetadata")
+_RESERVED = (*ZARR_MARKS, ".zattrs", ".zmetadata")
 _DIMENSIONS, _FILL = "_ARRAY_DIMENSIONS", "_FillValue"
 _library = partial(need, "zarr", extra="zarr", purpose="a Zarr store")
-
-
-def is_store(path: Path) -> bool:
-    try:
-        if path.is_dir():
-            return any((path / mark).is_file() for mark in _MARKS)
-        if not path.is_file():
-            return False
-        with zipfile.ZipFile(path) as archive:
-            return not set(_MARKS).isdisjoint(archive.namelist())
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return False
-
-
-def is_replaceable(directory: Path) -> bool:
-    return is_store(directory) or not any(directory.iterdir())
 
 
 def read(path: Path, scratch: Path, stack: ExitStack[Any]) -> Contents:

@@ -58,13 +58,13 @@ def _with_neighbours(
 
     def between(values: NDArray[Any], start: Number, stop: Number) -> list[Number]:
         inner = values[(values > start) & (values < stop)]
-        inner = inner[~missing.among(inner)] if missing else inner
+        inner = inner[~missing.among(inner)] if missing.reaches(start, stop) else inner
         return [inner.min().item(), inner.max().item()] if inner.size else []
 
     if low == high:
         return [low]
     step = block.size // _SAMPLE_SIZE | 1
-    if not (inner := between(block.squeeze().flat[::step], low, high)):
+    if not (inner := between(block if step == 1 else block.squeeze().flat[::step], low, high)):
         return [low, *between(block, low, high), high]
     found = [low, *inner, high]
     for start, stop in ((low, inner[0]), (inner[1], high)):

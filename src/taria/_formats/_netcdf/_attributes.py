@@ -24,13 +24,16 @@ def read_attributes(owner: Any, types: Mapping[int, str]) -> tuple[dict[str, Any
     """The keys that all formats share, and NetCDF's own. `types` has each user type's path."""
     values, details = {}, {}
     for name in owner.ncattrs():
-        type, own = _library.attribute_type(owner, name), {}
+        (type, stored), own = _library.get_attribute(owner, name), {}
+        if type in NUMBERS:
+            numbers = np.frombuffer(stored, NUMBERS[type])  # type: ignore[arg-type]
+            values[name] = numbers[0] if len(numbers) == 1 else numbers
+            continue
         if type not in (CHAR, STRING):
             try:
                 values[name] = owner.getncattr(name)
             except KeyError:
                 raise ValueError(f"its attribute {name!r} is opaque or varies in length") from None
-        stored = _library.get_attribute(owner, name)
         if type == CHAR:
             assert isinstance(stored, bytes)
             is_fill = name == "_FillValue"  # A value of its variable, and not text.
@@ -76,6 +79,8 @@ def _fixed_size_type(type: Any) -> int:
 
 def _as_stored(value: Any) -> tuple[int, bytes | Strings]:
     """The type and the contents that a value gets if nothing more is known of it."""
+    if isinstance(value, str):
+        return CHAR, to_bytes(value)
     if isinstance(value, Empty):
         value = np.empty(0, value.dtype) if value.dtype.kind in "iuf" else ""
     array = _native.as_array(value)

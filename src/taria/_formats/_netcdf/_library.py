@@ -47,23 +47,19 @@ def _call(function: str, *arguments: Any) -> None:
 
 
 def _ids(owner: Any) -> tuple[int, int]:
-    return owner._grpid, owner._varid if isinstance(owner, library().Variable) else _GLOBAL
+    return owner._grpid, _GLOBAL if hasattr(type(owner), "groups") else owner._varid
 
 
-def attribute_type(owner: Any, name: str) -> int:
-    _call("nc_inq_atttype", *_ids(owner), name.encode(), byref(type := c_int()))
-    return type.value
-
-
-def get_attribute(owner: Any, name: str) -> bytes | Strings:
-    """Its bytes in memory, or its strings. Its type must be of a fixed size, or a string."""
-    type, count, ids = attribute_type(owner, name), c_size_t(), _ids(owner)
-    _call("nc_inq_attlen", *ids, name.encode(), byref(count))
+def get_attribute(owner: Any, name: str) -> tuple[int, bytes | Strings]:
+    """Its type, and its strings or its bytes in memory."""
+    ids, number, count = _ids(owner), c_int(), c_size_t()
+    _call("nc_inq_att", *ids, name.encode(), byref(number), byref(count))
+    type = number.value
     if type == STRING:
-        return _get_strings(count.value, "nc_get_att_string", *ids, name.encode())
+        return type, _get_strings(count.value, "nc_get_att_string", *ids, name.encode())
     data = ctypes.create_string_buffer(count.value * _size_of(owner, type))
     _call("nc_get_att", *ids, name.encode(), data)
-    return data.raw
+    return type, data.raw
 
 
 def put_attribute(owner: Any, name: str, type: int, value: bytes | Strings) -> None:
@@ -75,6 +71,8 @@ def put_attribute(owner: Any, name: str, type: int, value: bytes | Strings) -> N
 
 
 def _size_of(owner: Any, type: int) -> int:
+    if type == CHAR or type in NUMBERS:
+        return int(NUMBERS.get(type, "S1")[1])
     _call("nc_inq_type", owner._grpid, type, None, byref(size := c_size_t()))
     return size.value
 

@@ -134,7 +134,9 @@ def _least_size(dataset: Any) -> int:
     """Of a classic file, but for padding."""
     owners = [dataset, *dataset.variables.values()]
     values = [
-        (name, _library.get_attribute(owner, name)) for owner in owners for name in owner.ncattrs()
+        (name, _library.get_attribute(owner, name)[1])
+        for owner in owners
+        for name in owner.ncattrs()
     ]
     return (
         32

@@ -1,0 +1,88 @@
+"""Telling a file's format: an input's by its first bytes, and an output's by its suffix.
+
+A format is named as its module is. That is imported only when a file needs it.
+"""
+
+import zipfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from taria._container import MAGIC
+from taria._files import InputFile
+from taria.errors import FileError
+
+IMAGE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+BY_SUFFIX = {
+    **{f".{name}": name for name in ("npy", "npz", "safetensors")},
+    **dict.fromkeys(IMAGE_FORMATS, "image"),
+    **dict.fromkeys((".fits", ".fit", ".fts"), "fits"),
+    **dict.fromkeys((".raw", ".bin", ".dat", ".f32", ".f64"), "raw"),
+    **dict.fromkeys((".nc", ".nc4", ".netcdf", ".cdf"), "netcdf"),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
+    ".zarr": "zarr",
+}
+_BY_START = {
+    np.lib.format.MAGIC_PREFIX: "npy",
+    **dict.fromkeys((b"PK\x03\x04", b"PK\x05\x06"), "npz"),  # The second is an empty archive.
+    **dict.fromkeys((b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"), "image"),
+    **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), "netcdf"),
+}
+GZIP, _FITS, _HDF5 = b"\x1f\x8b", b"SIMPLE  =", b"\x89HDF\r\n\x1a\n"
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+_NETCDF_MARKS = (b"_NCProperties", b"_Netcdf4Dimid", b"_nc3_strict")
+
+
+def format_of(file: InputFile) -> str:
+    start, named = file.read(0, 9), BY_SUFFIX.get(Path(file.name).suffix.lower())
+    if start.startswith(MAGIC):
+        raise FileError(f"{file.name} is already compressed", hint="use `taria decompress`")
+    for magic, name in _BY_START.items():
+        if start.startswith(magic):
+            return name
+    if _is_fits(file):
+        return "fits"
+    if _is_hdf5(file):  # So is a NetCDF-4 file. Its name decides, or else the library's marks.
+        if named in ("netcdf", "hdf5"):
+            return named
+        head = file.read(0, 1 << 20)
+        return "netcdf" if any(mark in head for mark in _NETCDF_MARKS) else "hdf5"
+    if start[8:] == b"{" and named != "raw":
+        return "safetensors"
+    raise FileError(
+        f"{file.name} is not a .npy, .npz or .safetensors file, "
+        "nor NetCDF, HDF5, FITS, Zarr, PNG or JPEG",
+        hint="for raw binary, give --shape and --dtype; or pass its arrays to taria.compress",
+    )
+
+
+def is_zarr(path: Path) -> bool:
+    try:
+        if path.is_dir():
+            return any((path / mark).is_file() for mark in ZARR_MARKS)
+        if not path.is_file():
+            return False
+        with zipfile.ZipFile(path) as archive:
+            return not set(ZARR_MARKS).isdisjoint(archive.namelist())
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return False
+
+
+def is_replaceable(directory: Path) -> bool:
+    return is_zarr(directory) or not any(directory.iterdir())
+
+
+def _is_fits(file: InputFile) -> bool:
+    start = file.read(0, 1 << 12)
+    if start.startswith(GZIP):
+        with suppress(zlib.error):
+            start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, len(_FITS))
+    return start.startswith(_FITS)
+
+
+def _is_hdf5(file: InputFile) -> bool:
+    """A block of the user's may come first."""
+    offsets = (0, *(1 << bits for bits in range(9, file.size.bit_length())))
+    return any(file.read(offset, len(_HDF5)) == _HDF5 for offset in offsets)
