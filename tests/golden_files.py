@@ -2,7 +2,7 @@
 
     PYTHONPATH=RELEASE/src python tests/golden_files.py tests/golden/VERSION [PART...]
 
-It adds what is missing, and never writes a file again.
+It adds what is missing, and never writes a file again. The part `details` came after 0.1.0.
 """
 
 import hashlib
@@ -263,6 +263,25 @@ def write_files():
     return {}
 
 
+def write_details():
+    """Files whose bytes and types a .trz describes in its metadata, and one from xarray."""
+    import png
+    import random_files
+    from trz_support import weather
+
+    for seed in (5, 18, 33):
+        random_files.write_hdf5(f"{seed}.h5", seed)
+    for seed in (3, 16, 21):
+        random_files.write_netcdf(f"{seed}.nc", seed)
+    with Path("palette.png").open("wb") as file:
+        writer = png.Writer(4, 1, bitdepth=2, palette=[(3, 3, 3, 9)] * 4, gamma=0.5)
+        writer.write(file, [[3, 0, 2, 1]])
+    for name in sorted(map(str, Path().iterdir())):
+        command(f"compress {name} -o {name}.trz")
+    Path("array.trz").write_bytes(taria.compress(weather()["count"]))
+    return {}
+
+
 def write_api():
     import public_api
 
@@ -275,7 +294,7 @@ PARTS = {
     each.__name__.removeprefix("write_"): each
     for each in (
         *(write_fields, write_stores, write_streams, write_models),
-        *(write_tuned, write_files, write_api),
+        *(write_tuned, write_files, write_details, write_api),
     )
 }
 

@@ -1,10 +1,15 @@
-"""Seeded HDF5 and NetCDF files of random structure, made without any of Taria's code."""
+"""Seeded HDF5 and NetCDF files of random structure, and the formats' own tools as judges."""
 
+import re
+import shutil
 import subprocess
 
 import h5py
 import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5t
+from support import require
+
+import taria
 
 NUMBERS = ["i1", "u1", "<i2", ">u2", ">i4", "<u4", "<i8", ">u8", "<f2", "<f4", ">f4", "<f8", ">f8"]
 TEXTS = [b"", b"K", b"\xb0C", "Zürich".encode(), b"two  ", b"a\nb"]
@@ -214,3 +219,30 @@ def write_netcdf(path, seed):
 
     text = "\n".join(["netcdf a {", USER_TYPES * is_full, *group(0, {}), "}"])
     subprocess.run(["ncgen", "-k", model, "-o", path], input=text.encode(), check=True)
+
+
+def output_of(*command):
+    require(command[0], shutil.which(command[0]), f"there is no {command[0]}")
+    run = subprocess.run(command, capture_output=True)
+    assert run.returncode == 0, run
+    return run.stdout.decode("latin-1")
+
+
+def round_trip(path):
+    trz = taria.compress_file(path).path
+    return taria.decompress_file(trz, path.with_stem(f"{path.stem}-back")).path
+
+
+def ncdump(path):
+    """With how each variable is stored, but not the version of the library that wrote it."""
+    storage = ["-s"] * ("cdf5" not in output_of("ncdump", "-k", path))  # It fails on CDF-5.
+    lines = output_of("ncdump", *storage, "-n", "a", "-p", "9,17", path).splitlines()
+    return [line for line in lines if not re.search(":_(NCProperties|SuperblockVersion)", line)]
+
+
+def h5dump(path):
+    """In the order of creation. The addresses of objects may differ."""
+    text = output_of("h5dump", "--sort_by=creation_order", "--width=0", "-m", "%.17g", path)
+    return re.sub(r'(DATASET|GROUP) (\d+ )?"[^"]*\.h5|(DATASET|GROUP) \d+', "", text).splitlines()[
+        1:
+    ]

@@ -143,6 +143,7 @@ def test_named_arrays():
     assert round_trip({}) == {} and list(round_trip({"": 1})) == [""]
 
 
+@pytest.mark.filterwarnings("ignore::taria.errors.BoundWarning")
 def test_the_range_leaves_out_what_is_not_data():
     a = np.tile(np.float32([1, 5, np.nan, np.inf, -np.inf, -9999.9, 0]), 99)
     a.view(np.uint32)[-5] = 0x7FA00000  # A signalling NaN.

@@ -1,7 +1,6 @@
 """Forged metadata is refused quickly, and an output that fails or replaces another does no harm."""
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -122,9 +121,10 @@ def test_a_replaced_output_keeps_its_permissions(cli, command, mode):
 
 
 SIGNAL_ITSELF = """
-import os, sys
+import os, signal, sys
 from taria._container import Archive
 from taria.cli import main
+signal.signal(int(sys.argv[1]), signal.Handlers(int(sys.argv[2])))
 decode = Archive.decode
 Archive.decode = lambda *a: os.kill(os.getpid(), int(sys.argv[1])) or decode(*a)
 main(["decompress", "a.trz", "-o", "b.h5"])
@@ -141,8 +141,7 @@ main(["decompress", "a.trz", "-o", "b.h5"])
 )
 def test_a_signal_leaves_no_draft(number, action, left):
     Path("a.trz").write_bytes(taria.compress([1, 2]))
-    command = [sys.executable, "-c", SIGNAL_ITSELF, str(int(number))]
-    subprocess.run(command, preexec_fn=lambda: signal.signal(number, action))
+    subprocess.run([sys.executable, "-c", SIGNAL_ITSELF, str(int(number)), str(int(action))])
     assert sorted(map(str, Path().iterdir())) == left
 
 
@@ -152,12 +151,8 @@ def test_a_full_disk_leaves_no_draft(suffix):
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("v", data=values, chunks=(1, 9000))
     taria.compress_file("a.h5")
-    run = subprocess.run(
-        [sys.executable, "-m", "taria", "decompress", "a.trz", "-o", f"b.{suffix}"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000)),
-        capture_output=True,
-        text=True,
-    )
+    command = f"ulimit -f 8; exec '{sys.executable}' -m taria decompress a.trz -o b.{suffix}"
+    run = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
     assert run.returncode == 1 and f"error: cannot write b.{suffix}" in run.stderr, run
     assert "Traceback" not in run.stderr
     assert sorted(map(str, Path().iterdir())) == ["a.h5", "a.trz"]

@@ -15,9 +15,9 @@ import xarray as xr
 from astropy.io import fits
 from h5py import h5t
 from PIL import Image
+from random_files import h5dump, ncdump, output_of, round_trip
 from sample_files import write_netcdf, write_tiled_fits
 from support import require
-from test_random_files import h5dump, ncdump, output_of, round_trip
 from trz_support import assert_fails_cleanly, assert_same, smooth, succeed, weather
 
 import taria
@@ -322,7 +322,10 @@ def test_an_xarray_array_and_tree():
 def test_odd_xarray_metadata_blocks_nothing():
     dates = xr.date_range("2000", periods=2, calendar="noleap", use_cftime=True)
     array = xr.DataArray(
-        [1.0, 2], {"x": np.float16([3, 4]), "km/h": ("x", [5, 6])}, "x", name="a/x"
+        [1.0, 2],
+        {"x": [3, 4], "half": ("x", np.float16([3, 4])), "km/h": ("x", [5, 6])},
+        "x",
+        name="a/x",
     )
     xr.testing.assert_identical(opened(array, xr.load_dataarray), array)
     xr.testing.assert_identical(opened(array.to_dataset()), array.to_dataset())

@@ -13,13 +13,15 @@ import netCDF4
 import numpy as np
 import public_api
 import pytest
+import xarray as xr
 import zarr
 from flax import nnx
 from golden_files import GOLDEN, TRAINING, digest, symbols
 from PIL import Image
+from random_files import h5dump, ncdump
 from sample_files import describe_hdf5, describe_netcdf, describe_zarr
 from support import ROOT, extended, require, require_device, slow
-from trz_support import succeed
+from trz_support import succeed, weather
 
 import taria
 from taria._host import host_archs
@@ -145,6 +147,23 @@ def test_a_file_comes_back(cli, name):
         shutil.unpack_archive(f"{original}.zip", original := Path("original.zarr"))
     succeed(cli, f"decompress '{RELEASE}/files/{name}.trz' -o {name}")
     assert describe(Path(name)) == describe(original)
+
+
+@pytest.mark.parametrize(
+    "name", ["5.h5", "18.h5", "33.h5", "3.nc", "16.nc", "21.nc", "palette.png"]
+)
+def test_a_file_comes_back_with_its_bytes_and_types(cli, name):
+    folder = RELEASE.with_name("metadata-1") / "details"
+    back = taria.decompress_file(folder / f"{name}.trz", name).path
+    dump = {".h5": h5dump, ".nc": ncdump, ".png": lambda path: Image.open(path).tobytes()}[
+        back.suffix
+    ]
+    assert dump(back) == dump(folder / name)
+
+
+def test_an_xarray_array_comes_back():
+    array = xr.load_dataarray(RELEASE.with_name("metadata-1") / "details" / "array.trz")
+    xr.testing.assert_identical(array, weather()["count"])
 
 
 def test_the_public_interface_only_grows():

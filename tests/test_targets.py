@@ -121,7 +121,8 @@ def test_a_missing_compiler(tmp_path):
         taria.compile(jnp.sin, 1.0, target=tmp_path / "h.toml")
 
 
-def test_a_subclass_decides_how_to_compile():
+def test_a_subclass_decides_how_to_compile(monkeypatch, tmp_path):
+    monkeypatch.setenv("TARIA_CACHE_DIR", str(tmp_path))
     runs = []
 
     @dataclass(frozen=True, kw_only=True)

@@ -90,7 +90,7 @@ def read_picture(path: PathLike) -> Picture:
 
 
 def _from_png(data: bytes, image: Any, exif: Any, orientation: Any) -> Picture:
-    form = Form.of(dict(chunks := chunks_of(data)))
+    form = Form.of(dict(chunks := chunks_of(data, without=b"IDAT")))
     samples = _upright(read_samples(data, image, form), orientation)
     picture = Picture.of(channels := form.expand(samples), tags := _tags(image, exif, chunks))
     if form != Form.plain(channels) or dict(chunks).keys() & _SAMPLE_CHUNKS:

@@ -68,10 +68,10 @@ class Form(NamedTuple):
         return np.column_stack([colours, alpha]) if self.transparency else colours
 
 
-def chunks_of(data: bytes) -> list[Chunk]:
+def chunks_of(data: bytes, *, without: bytes = b"") -> list[Chunk]:
     import png
 
-    return list(png.Reader(bytes=data).chunks())
+    return [each for each in png.Reader(bytes=data).chunks() if each[0] != without]
 
 
 def joined(chunks: list[Chunk]) -> bytes:

@@ -37,7 +37,7 @@ def find_samples(data: PathLike) -> list[Path]:
 
 
 def hold_out(
-    items: Sequence[_Item], share: float, rng: np.random.Generator
+    items: Sequence[_Item], share: float, rng: "np.random.Generator"
 ) -> tuple[list[_Item], list[_Item]]:
     """For training and for validation. With a share of 0, or one item, both are the whole."""
     held = min(max(round(share * len(items)), share > 0), len(items) - 1)
