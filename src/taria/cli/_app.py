@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -25,13 +25,20 @@ from taria.cli._train import train
 from taria.cli._tune import tune
 from taria.errors import TariaError
 
-_app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-_NAMES: dict[object, str] = {import_checkpoint: "import", evaluate: "eval"}
-for _command in (
-    *(compress, decompress, new, train, import_checkpoint, evaluate),
-    *(export, tune, run, inspect, targets, conformance),
-):
-    _app.command(_NAMES.get(_command))(_command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "compress": compress,
+    "decompress": decompress,
+    "new": new,
+    "train": train,
+    "import": import_checkpoint,
+    "eval": evaluate,
+    "export": export,
+    "tune": tune,
+    "run": run,
+    "inspect": inspect,
+    "targets": targets,
+    "conformance": conformance,
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -40,7 +47,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@_app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -49,15 +55,29 @@ def _options(
     """Compress arrays, and compile learned compression models for CPUs and GPUs."""
 
 
+def _application(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for name in names:
+        app.command(name)(_COMMANDS[name])
+    return app
+
+
+_app = _application(_COMMANDS)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, then exit with its status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A name need not suit the terminal's encoding.
             stream.reconfigure(errors="backslashreplace")
+    # Typer prepares every option of every command that it has, so it gets only this one.
+    first = (sys.argv[1:] if arguments is None else arguments)[:1]
+    app = _application(first) if first and first[0] in _COMMANDS else _app
     try:
         with _terminating_cleanly(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            _app(arguments, prog_name="taria")
+            app(arguments, prog_name="taria")
     except TariaError as error:
         print(f"error: {inert(str(error))}", file=sys.stderr)
         sys.exit(1)
