@@ -151,7 +151,8 @@ def test_a_full_disk_leaves_no_draft(suffix):
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("v", data=values, chunks=(1, 9000))
     taria.compress_file("a.h5")
-    command = f"ulimit -f 8; exec '{sys.executable}' -m taria decompress a.trz -o b.{suffix}"
+    # Without -B, Python would leave its own bytecode cut short.
+    command = f"ulimit -f 8; exec '{sys.executable}' -Bm taria decompress a.trz -o b.{suffix}"
     run = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
     assert run.returncode == 1 and f"error: cannot write b.{suffix}" in run.stderr, run
     assert "Traceback" not in run.stderr
