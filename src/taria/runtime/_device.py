@@ -129,9 +129,8 @@ class Device(_fork.Owner):
             return self._copy(array), rt.HalFence(0)
         staged.append(pinned := self._pinned(array.nbytes))
         _mapped(pinned, array.nbytes).view(array.dtype).reshape(array.shape)[...] = array
-        buffer, arrived = self._allocator.allocate_buffer(*_ON_DEVICE, array.nbytes), self.fence()
-        with self.submitting:
-            self.hal.queue_copy(pinned, buffer, rt.HalFence(0), arrived)
+        buffer = self._allocator.allocate_buffer(*_ON_DEVICE, array.nbytes)
+        arrived = self._start_copy(pinned, buffer, array.nbytes)
         return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype)), arrived
 
     def download(self, buffer: rt.HalBuffer, length: int) -> NDArray[np.uint8]:
@@ -139,15 +138,20 @@ class Device(_fork.Owner):
         with self.context:
             # A power of two, so that streams of varying lengths reuse a few buffers.
             size = min(1 << int(length - 1).bit_length(), buffer.byte_length())
-            pinned, arrived = self._pinned(size), self.fence()
-            commands = rt.HalCommandBuffer(self.hal)  # queue_copy takes only whole buffers.
-            commands.copy(buffer, pinned, length=length, end=True)
-            with self.submitting:
-                self.hal.queue_execute(commands, rt.HalFence(0), arrived)
-            arrived.wait()
+            self._start_copy(buffer, pinned := self._pinned(size), length).wait()
         raw = _mapped(pinned, length).copy()
         self.recycle([pinned])
         return raw
+
+    def _start_copy(self, source: rt.HalBuffer, target: rt.HalBuffer, length: int) -> rt.HalFence:
+        """`queue_copy` takes only whole buffers. On Vulkan it also takes another queue than
+        kernels do, and two queues' threads can signal out of order, which loses the device.
+        """
+        commands, arrived = rt.HalCommandBuffer(self.hal), self.fence()
+        commands.copy(source, target, length=length, end=True)
+        with self.submitting:
+            self.hal.queue_execute(commands, rt.HalFence(0), arrived)
+        return arrived
 
     def recycle(self, staged: list[Staging]) -> None:
         with self._spare_lock:
