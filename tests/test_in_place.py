@@ -8,6 +8,7 @@ from support import assert_matches_jax, build, floats, ints
 
 import taria
 from taria import f32
+from taria.conformance._programs._kernels import accumulate
 
 V, W = ints(0, 8, 12), ints(0, 8, 12, seed=1)
 X, Y = floats(6, 8), floats(6, 8, seed=1)
@@ -105,3 +106,11 @@ def test_a_loop_updates_its_own_state_without_a_copy_in_each_round():
     (loop,) = (node for node in build({"f": (fill, X)}, "cpu").graphs["f"].nodes if node.bodies)
     assert "f32[6, 8] = select_n" not in str(loop.bodies[0])
     assert loop.inputs[-1].node.op is lax.select_n_p
+
+
+def test_an_update_of_zeros_stays_in_its_function():
+    """At the module's start it would share them with other functions, and lose its result."""
+    kernel, ones = accumulate(np.dtype(f32)), np.ones((6, 8), f32)
+    module = taria.compile(lambda x: (x, kernel(ones, jnp.zeros_like(x))), X)
+    np.testing.assert_array_equal(module(X)[1], ones)
+    assert any("accumulate" in each.name for name in module for each in module[name].dispatches)

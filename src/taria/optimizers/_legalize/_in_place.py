@@ -104,7 +104,10 @@ class _Copier:
             # The barrier hides that this changes nothing, and keeps it inside any loop. The number
             # keeps it from being merged with another copy. As a scalar it would go to the host.
             number = lax.optimization_barrier(np.full([1] * x.ndim, next(self._numbers), np.int32))
-            return lax.select(jnp.broadcast_to(number, x.shape) >= 0, x, lax.full_like(x, 0))
+            numbers = jnp.broadcast_to(number, x.shape)
+            # Never chosen. Were it a constant, a choice between it and an equal `x` would fold.
+            other = lax.select(numbers == -1, lax.full_like(x, 0), lax.full_like(x, 1))
+            return lax.select(numbers >= 0, x, other)
 
         is_scalar = not value.type.shape or not isinstance(value.type.dtype, np.dtype)
         return value if is_scalar else apply(copy, [value], user.source)[0]
