@@ -63,10 +63,7 @@ def reading(
 def write(put: WriteBox, entry: Entry, slabs: Slabs, chunks: Shape | None, scratch: Path) -> None:
     layout = Layout(entry.shape, entry.dtype)
     if 0 < layout.nbytes <= slab_bytes():
-        whole = allocate(entry.shape, entry.dtype)
-        for box, values in slabs:
-            whole[box] = values
-        put(entry.grid.whole, whole)
+        put(entry.grid.whole, gathered(entry, slabs))
         return
     if chunks is None or entry.grid.fortran or math.prod(entry.grid.parts[1:]) == 1:
         for box, values in slabs:
@@ -102,3 +99,11 @@ def _blocks(box: Box, layout: Layout, chunks: Shape) -> Iterator[Box]:
             for span, step in zip(box, block_shape(layout, chunks), strict=True)
         )
     )
+
+
+def gathered(entry: Entry, slabs: Slabs) -> NDArray[Any]:
+    """The whole array."""
+    values = allocate(entry.shape, entry.dtype)
+    for box, slab in slabs:
+        values[box] = slab
+    return values

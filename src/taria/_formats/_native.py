@@ -19,7 +19,6 @@ from taria._container import (
     Entry,
     Missing,
     Shape,
-    allocate,
     box_shape,
     crop,
     group_paths,
@@ -241,7 +240,4 @@ def fill(
 
 
 def whole(entry: Entry, output: Output) -> NDArray[Any]:
-    values = allocate(entry.shape, entry.dtype)
-    for box, slab in output.slabs(entry):
-        values[box] = slab
-    return values
+    return _bands.gathered(entry, output.slabs(entry))
