@@ -119,14 +119,11 @@ def test_bf16_accumulates_in_f32():
     np.testing.assert_allclose(result.astype(f32), function(x.astype(f32), w.astype(f32)), 2**-8)
 
 
-def test_constant_weights_are_packed_at_compile_time():
+def test_constant_weights_are_packed_when_the_module_loads():
     function, x, w = CASES["strided"]
-    dag = str(build({"f": (lambda x: function(x, w), x)}, "cpu").graphs["f"])
-    assert [line.split(" = ")[1].split("(")[0] for line in dag.splitlines()[1:-2]] == [
-        "constant",
-        "constant",  # The original, for the op's portable body.
-        "taria.tiled_conv",
-    ]
+    module = build({"f": (lambda x: function(x, w), x)}, "cpu").module()
+    (only,) = module["f"].dispatches
+    assert "tiled_conv" in only.name
 
 
 def test_any_batch_size():

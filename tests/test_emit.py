@@ -27,7 +27,7 @@ def test_the_output_is_plain_stablehlo_that_xla_runs(target):
     x = floats(1, 4, 5, 2)
     text = taria.lower(codec, x, target=target)
     assert set(re.findall(r'= "?(\w+)\.\w', text)) <= {"stablehlo", "func"}
-    kernels = {None: set(), "cpu": {"fused_rows", "tiled_conv"}}
+    kernels = {None: set(), "cpu": {"fused_rows", "pack_weights", "tiled_conv"}}
     assert set(re.findall(r'composite "taria\.(\w+)"', text)) == kernels.get(
         target, {"fused_rows", "patch_conv"}
     )

@@ -131,10 +131,7 @@ def passes_at(stage: str, job: Job) -> list[Pass]:
 
 
 def flags_for(job: Job) -> list[str]:
-    flags = list(job.target.block_size_flags) if _has_block_size(job) else []
-    if job.on_gpu and job.unit.kernels:  # IREE would run one with constant inputs on this CPU.
-        flags.append("--iree-opt-const-eval=false")
-    return flags
+    return list(job.target.block_size_flags) if _has_block_size(job) else []
 
 
 def fallback_flags(job: Job) -> tuple[str, ...]:

@@ -1,31 +1,55 @@
 """The emitter: DAGs in, one portable StableHLO module out. It knows no hardware."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+from numpy.typing import NDArray
 
 from taria.errors import CompileError, SourceLine, UnsupportedError
 from taria.export._mlir import rename_symbols, walk
+from taria.runtime import TensorType
 from taria.trace import Granularity, Graph, Node, Op, decompose
 from taria.trace._capture import abstract
 from taria.trace._composite import bind_composite, composite_names
 from taria.trace._evaluate import bind_op, interpret
-from taria.trace._graph import placeholder
+from taria.trace._graph import CONSTANT, placeholder
 from taria.trace._precision import precision_of
 from taria.trace._source import summary
 
 # Some of JAX's lowerings depend on the platform, so every target gets those of one.
 _PLATFORM = "cpu"
 _NODE_TAG = re.compile(r"taria_node_(\d+)")
+# The custom call that stands for a weight. Its `backend_config` is the weight's name.
+WEIGHT_CALL = "taria.weight"
+SetAside = Callable[[NDArray[Any]], str | None]
 
 
-def emit(functions: Mapping[str, Graph], policy: Granularity) -> ir.Module:
-    """One public function for each graph. Each op's location is the user's line."""
+def _lower_weight(ctx: mlir.LoweringRuleContext, *, name: str, type: TensorType) -> Any:
+    result = mlir.aval_to_ir_type(ctx.module_context, *ctx.avals_out)
+    return stablehlo.CustomCallOp(
+        [result], [], WEIGHT_CALL, backend_config=ir.StringAttr.get(name)
+    ).results
+
+
+_weight = Primitive(WEIGHT_CALL)
+_weight.def_abstract_eval(lambda name, type: jax.core.ShapedArray(type.shape, type.dtype))
+mlir.register_lowering(_weight, _lower_weight)
+
+
+def emit(
+    functions: Mapping[str, Graph], policy: Granularity, set_aside: SetAside = lambda array: None
+) -> ir.Module:
+    """One public function for each graph. Each op's location is the user's line.
+
+    A constant that `set_aside` gives a name is emitted as a custom call with that name.
+    """
     graphs = {}
     for name, graph in functions.items():
         with precision_of(graph):
@@ -35,15 +59,15 @@ def emit(functions: Mapping[str, Graph], policy: Granularity) -> ir.Module:
         module = ir.Module.create()
         for name, graph in graphs.items():
             with precision_of(graph):
-                part = _emit_function(graph, names)
+                part = _emit_function(graph, names, set_aside)
             _move_functions(part, module, name)
         return module
 
 
-def _emit_function(graph: Graph, names: Mapping[Op, str]) -> ir.Module:
+def _emit_function(graph: Graph, names: Mapping[Op, str], set_aside: SetAside) -> ir.Module:
     tagged: list[Node] = []
     try:
-        module = _export(graph, names, tagged)
+        module = _export(graph, names, tagged, set_aside)
     except Exception as error:
         raise _blame(graph, names, error) from error
     for operation in walk(module.operation):
@@ -52,24 +76,31 @@ def _emit_function(graph: Graph, names: Mapping[Op, str]) -> ir.Module:
     return module
 
 
-def _export(graph: Graph, names: Mapping[Op, str], tagged: list[Node]) -> ir.Module:
+def _export(
+    graph: Graph, names: Mapping[Op, str], tagged: list[Node], set_aside: SetAside
+) -> ir.Module:
     def bind(node: Node, arrays: Sequence[Any], attributes: dict[str, Any]) -> Sequence[Any]:
         tagged.append(node)
         with jax.named_scope(f"taria_node_{len(tagged) - 1}"):
             if isinstance(node.op, Op):
                 return bind_composite(node.op, names[node.op], arrays, attributes)
+            if node.op is CONSTANT and (name := set_aside(attributes["value"])):
+                return [_weight.bind(name=name, type=node.types[0])]
             return bind_op(node, arrays, attributes)
 
     function = jax.jit(lambda *arrays: interpret(graph, bind, *arrays), keep_unused=True)
     arguments = map(abstract, graph.input_types)
-    exported = jax.export.export(function, platforms=[_PLATFORM])(*arguments)
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(WEIGHT_CALL)]
+    export = jax.export.export(function, platforms=[_PLATFORM], disabled_checks=allowed)
+    exported = export(*arguments)
     module = ir.Module.parse(exported.mlir_module())
     for operation in walk(module.operation):
         if operation.name == "stablehlo.custom_call":
             callee = operation.attributes["call_target_name"].value
-            if callee != "shape_assertion":  # The runtime checks sizes against the signature.
+            if callee == "shape_assertion":  # The runtime checks sizes against the signature.
+                operation.erase()
+            elif callee != WEIGHT_CALL:
                 raise CompileError(f"it calls {callee}, which is outside StableHLO")
-            operation.erase()
     return module
 
 
@@ -80,7 +111,12 @@ def _blame(graph: Graph, names: Mapping[Op, str], error: Exception) -> CompileEr
         alone = replace(node, inputs=inputs)
         # The graph's inputs come along, since run-time sizes are read from them.
         try:
-            _export(Graph((*graph.inputs, *inputs), (alone,), alone.results), names, [])
+            _export(
+                Graph((*graph.inputs, *inputs), (alone,), alone.results),
+                names,
+                [],
+                lambda array: None,
+            )
         except Exception as own_error:
             return UnsupportedError(
                 f"{node.op.name} cannot be lowered: {_reason(own_error)}",

@@ -16,15 +16,16 @@ from taria.export._backends import Dispatches, Job, Unit, fallback_flags, flags_
 from taria.export._diagnostics import explain
 from taria.export._link import link
 from taria.export._mlir import to_text
-from taria.export._parameters import outline_weights
 from taria.export._splice import splice_kernels
-from taria.runtime._container import Parameters
+from taria.export._weights import Weights
 from taria.targets import Target
 
 _COMMON_FLAGS = (
     "--iree-input-type=stablehlo",
     "--iree-input-demote-f64-to-f32=false",
     "--iree-execution-model=async-external",
+    # The compiler has no weights to evaluate. What depends only on them runs when a module loads.
+    "--iree-opt-const-eval=false",
     "--mlir-print-op-on-diagnostic=false",
 )
 _STAGES = ("flow", "executable-sources", "executable-configurations", "executable-targets", "hal")
@@ -41,16 +42,19 @@ class Compilation:
     def __init__(
         self,
         units: Sequence[Unit],
+        weights: Weights,
         target: Target,
         *,
         flags: Sequence[str],
         optimize: bool,
     ) -> None:
         self._target, self._flags, self._optimize = target, (*_COMMON_FLAGS, *flags), optimize
+        self._weights = weights
         self._jobs: list[Job] = []
         for unit in units:
-            with ir.Context():
+            with ir.Context(), ir.Location.unknown():
                 job = Job(unit, ir.Module.parse(unit.stablehlo), target, optimize)
+                weights.outline(job.source)
                 splice_kernels(job.source, unit.kernels, target, unit.block_size)
                 for each in passes_at("start", job):
                     each.edit(job.source, job)
@@ -67,43 +71,39 @@ class Compilation:
 
     def run(self, dump: Path | None = None) -> tuple[bytes, Dispatches]:
         """The .vmfb, and each function's dispatches. `dump` gets the compiler's own files."""
+        vmfb, dispatches = self._run(self._jobs, dump)
+        return self._weights.filled(vmfb), dispatches
+
+    def _run(self, jobs: list[Job], dump: Path | None = None) -> tuple[bytes, Dispatches]:
         outputs = []
-        for number, job in enumerate(self._jobs):
+        for number, job in enumerate(jobs):
             dumping = [f"--iree-hal-dump-executable-files-to={dump / str(number)}"] if dump else []
             outputs.append(self._compile_unit(job, dumping))
         if len(outputs) > 1:
-            has_branches = any(job.has_branches for job in self._jobs)
-            linked = replace(self._jobs[0], has_branches=has_branches)
+            has_branches = any(job.has_branches for job in jobs)
+            linked = replace(jobs[0], has_branches=has_branches)
             try:
                 outputs = [self._finish(linked, link(outputs), "hal")]
             except _RejectedError as rejected:
                 raise explain(rejected.process, self._target) from None
         if not outputs[0].startswith(b"PK"):
             raise CompileError("iree-compile wrote no module", hint="check the flags given to it")
-        return outputs[0], {k: v for job in self._jobs for k, v in job.dispatches.items()}
+        return outputs[0], {k: v for job in jobs for k, v in job.dispatches.items()}
 
     def run_with_parameters(self) -> tuple[bytes, Dispatches, bytes]:
         """As `run`, and an archive of the large constants, which the module then lacks."""
-        if len(self._jobs) > 1:
-            raise UnsupportedError(
-                "functions with different block sizes or flags cannot share a file of parameters",
-                hint="export each with --function",
-            )
-        (original,) = self._jobs
-        with original.source.context:
-            outline_weights(module := ir.Module.parse(to_text(original.source, locations=True)))
-        with tempfile.TemporaryDirectory() as directory:
-            archive, job = Path(directory, "parameters.irpa"), replace(original, source=module)
-            flag = f"--iree-parameter-export={Parameters.SCOPE}={archive}"
-            vmfb = self._compile_unit(job, [flag])
-            if not archive.exists():
-                raise UnsupportedError("the model has no weights to put in a file of parameters")
-            return vmfb, job.dispatches, archive.read_bytes()
+        if not self._weights:
+            raise UnsupportedError("the model has no weights to put in a file of parameters")
+        jobs = []
+        for job in self._jobs:
+            text = self._weights.as_parameters(to_text(job.source, locations=True))
+            jobs.append(replace(job, source=ir.Module.parse(text, ir.Context())))
+        return *self._run(jobs), self._weights.archive()
 
     def files(self, suffix: str) -> dict[str, bytes]:
         """The compiler's dumps with this ending, by name."""
         with tempfile.TemporaryDirectory() as directory:
-            self.run(Path(directory))
+            self._run(self._jobs, Path(directory))
             numbered = len(self._jobs) > 1
             dumps = {
                 f"{file.parent.name}_{file.name}" if numbered else file.name: file.read_bytes()
@@ -139,7 +139,7 @@ class Compilation:
         self, job: Job, text: str, start: str, flags: Sequence[str] = (), *, locations: bool = False
     ) -> bytes:
         text, start = self._advance(job, text, start, "vm", flags, locations=locations)
-        return self._invoke(text, *flags, f"--compile-from={start}")
+        return self._invoke(self._weights.with_gaps(text), *flags, f"--compile-from={start}")
 
     def _advance(
         self, job: Job, text: str, start: str, stop: str, flags: Sequence[str], *, locations: bool

@@ -6,7 +6,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import flow
 
 from taria.export._mlir import walk
-from taria.export._splice import unknown_sizes
+from taria.export._tensors import unknown_sizes
 
 _VERSION = re.compile(r"v1\.\d")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, flow, tensor
+from iree.compiler.dialects import arith, flow
 from iree.compiler.passmanager import PassManager
 
 from taria import lang as kl
@@ -18,7 +18,9 @@ from taria.errors import TargetError
 from taria.export._arithmetic import index_constant
 from taria.export._executable import build_executable
 from taria.export._instructions import Lowering
+from taria.export._loading import compute_at_load
 from taria.export._mlir import walk
+from taria.export._tensors import plain_type, retyped, unknown_sizes
 from taria.export._workspace import Workspace
 from taria.kernels._zeros import zeros
 from taria.runtime import TensorType
@@ -38,6 +40,7 @@ def splice_kernels(
     block_size: int | None,
 ) -> None:
     """Edit `module` in place. IREE inlines the body of any composite that is left."""
+    compute_at_load(module, {name for name, choice in kernels.items() if choice._at_load})
     numbers = itertools.count()
     executables: _Executables = {}
     for function in list(module.body.operations):
@@ -70,7 +73,7 @@ class _Launcher:
     def replace(self, composite: ir.Operation, choice: kl.KernelChoice) -> None:
         inputs = []
         for operand in list(composite.operands)[_attribute(composite, SIZE_OPERANDS, 0) :]:
-            plain = _retyped(operand, _plain_type(operand.type))
+            plain = retyped(operand, plain_type(operand.type))
             inputs.append(_Tensor(operand.type, unknown_sizes(plain), plain))
         sizes = iter(_result_sizes(composite, _all_sizes(inputs)))
         outputs = [
@@ -87,12 +90,8 @@ class _Launcher:
         constants = _attribute(composite, "composite_attributes", {})
         results = self._launch(choice, constants, inputs, outputs)
         for old, new in zip(composite.results, results, strict=True):
-            old.replace_all_uses_with(_retyped(new, old.type))
-        makers = {each.owner for each in composite.operands if isinstance(each, ir.OpResult)}
+            old.replace_all_uses_with(retyped(new, old.type))
         composite.erase()
-        for maker in makers:  # An ignored constant would be printed and parsed at every stage.
-            if maker.name == "stablehlo.constant" and not list(maker.results[0].uses):
-                maker.erase()
 
     def _zeros(self, inputs: list[_Tensor], outputs: list[_Tensor]) -> list[ir.Value]:
         """IREE would share equal zeros among launches, or hoist them from a loop, and then let a
@@ -132,7 +131,7 @@ class _Launcher:
         name, workspace = self.executables[key]
 
         ties = [len(inputs) + tied.index(n) if n in tied else -1 for n in range(len(outputs))]
-        results = [_plain_type(each.type) for each in outputs]
+        results = [plain_type(each.type) for each in outputs]
         if workspace:
             locks, slots = workspace.tensors()
             ties, results = [*ties, len(operands), -1], [*results, locks.type, slots]
@@ -194,11 +193,6 @@ def _tensor_type(type: ir.RankedTensorType) -> TensorType:
     return TensorType(DTYPES[_DTYPE_NAMES.get(element, element)], shape)
 
 
-def unknown_sizes(value: ir.Value) -> list[ir.Value]:
-    axes = filter(value.type.is_dynamic_dim, range(value.type.rank))
-    return [tensor.dim(value, index_constant(axis)) for axis in axes]
-
-
 def _result_sizes(composite: ir.Operation, input_sizes: Sequence[ir.Value]) -> list[ir.Value]:
     """Compute on the host each size of a result that is unknown at compile time."""
     with recording(Program(0, Machine())):
@@ -212,17 +206,3 @@ def _result_sizes(composite: ir.Operation, input_sizes: Sequence[ir.Value]) -> l
         ]
     lowering = Lowering(lambda size: input_sizes[size.attribute], on_gpu=False)
     return [lowering.expression(whole(size)) for size in wanted]
-
-
-def _plain_type(type: ir.RankedTensorType) -> ir.RankedTensorType:
-    """A dispatch takes no unsigned tensor."""
-    element = type.element_type
-    if isinstance(element, ir.IntegerType):
-        element = ir.IntegerType.get_signless(element.width)
-    return ir.RankedTensorType.get(type.shape, element)
-
-
-def _retyped(value: ir.Value, type: ir.RankedTensorType) -> ir.Value:
-    if value.type == type:
-        return value
-    return ir.Operation.create("stablehlo.bitcast_convert", [type], [value]).result

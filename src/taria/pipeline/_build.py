@@ -17,6 +17,7 @@ from taria.export._backends import Dispatches, Unit
 from taria.export._emit import emit
 from taria.export._iree import Compilation
 from taria.export._mlir import to_text
+from taria.export._weights import Weights
 from taria.export._xla import serialize
 from taria.lang import Kernel
 from taria.optimizers import Registry, default_registry
@@ -130,20 +131,28 @@ class Build:
         optimizers = self.registry.optimizers(target) if target else []
         return Plan([each for each in optimizers if self.optimize or not each.speed_only])
 
-    def _emit(self, graphs: Mapping[str, Graph], *, locations: bool) -> str:
-        module = emit(graphs, Granularity(keep=composite_names(graphs.values())))
+    def _emit(
+        self, graphs: Mapping[str, Graph], *, locations: bool, weights: Weights | None = None
+    ) -> str:
+        policy = Granularity(keep=composite_names(graphs.values()))
+        if weights is None or self._plan.passes("stablehlo"):  # Those may read the constants.
+            module = emit(graphs, policy)
+        else:
+            module = emit(graphs, policy, weights.set_aside)
         with module.context, module.operation.location:
             module = self._run("+".join(graphs), self._plan.passes("stablehlo"), module)
             return to_text(module, locations=locations)
 
-    def _unit(self, entries: list[Entry], block_size: int | None, flags: tuple[str, ...]) -> Unit:
+    def _unit(
+        self, entries: list[Entry], weights: Weights, block_size: int | None, flags: tuple[str, ...]
+    ) -> Unit:
         assert self.target is not None
         plan = self._plan_for(reduce(within_budget, entries, self.target))
         graphs = {entry.signature.name: self.graphs[entry.signature.name] for entry in entries}
         composites = composite_names(graphs.values())
         nodes = [node for graph in graphs.values() for node in graph.walk()]
         kernels = {composites[n.op]: k for n in nodes if (k := plan.kernel_for(n))}  # type: ignore[index]
-        return Unit(self._emit(graphs, locations=True), kernels, block_size, flags)
+        return Unit(self._emit(graphs, locations=True, weights=weights), kernels, block_size, flags)
 
     def _optimized(self, entry: Entry) -> Graph:
         plan = self._plan_for(self.target and within_budget(self.target, entry))
@@ -202,6 +211,7 @@ class Build:
                 entry.signature.block_size if isinstance(target.hardware, GpuLimits) else None
             )
             groups[block_size, entry.flags].append(entry)
-        units = [self._unit(entries, *key) for key, entries in groups.items()]
+        weights = Weights()
+        units = [self._unit(entries, weights, *key) for key, entries in groups.items()]
         flags = [*self._plan.flags, *self.flags]
-        return Compilation(units, target, flags=flags, optimize=self.optimize)
+        return Compilation(units, weights, target, flags=flags, optimize=self.optimize)

@@ -74,15 +74,16 @@ def seal(vmfb: bytes, manifest: Manifest) -> bytes:
     with zipfile.ZipFile(buffer, "a") as archive:
         archive.writestr(member, json.dumps(manifest.to_json()))
         archive.comment = _CHECKSUM_LABEL + bytes(_DIGEST_LENGTH)
-    body = buffer.getvalue()[:-_DIGEST_LENGTH]
-    return body + _digest(body)
+    with buffer.getbuffer() as data:  # In place, since a module can be large.
+        data[-_DIGEST_LENGTH:] = _digest(data[:-_DIGEST_LENGTH])
+    return buffer.getvalue()
 
 
 def unseal(data: bytes, name: str) -> Manifest:
     """Check a module and read its manifest. IREE itself would run one with a flipped weight."""
-    body, digest = data[:-_DIGEST_LENGTH], data[-_DIGEST_LENGTH:]
+    body, digest = memoryview(data)[:-_DIGEST_LENGTH], data[-_DIGEST_LENGTH:]
     again = "copy or export it again"
-    if not body.endswith(_CHECKSUM_LABEL):
+    if body[-len(_CHECKSUM_LABEL) :] != _CHECKSUM_LABEL:
         if b"module.fb" in data[:64]:
             raise ModuleError(
                 f"{name} has no checksum: it is truncated or damaged, or Taria did not write it",
@@ -119,5 +120,5 @@ def checksum(data: bytes) -> str:
     return data[-_DIGEST_LENGTH:].decode()
 
 
-def _digest(body: bytes) -> bytes:
+def _digest(body: memoryview) -> bytes:
     return hashlib.sha256(body).hexdigest().encode()

@@ -10,7 +10,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, primitives
 
 from taria.errors import SourceLine, UnsupportedError
 from taria.runtime import TensorType
-from taria.trace._graph import Graph, Node, Value, constant, map_bodies, placeholder
+from taria.trace._graph import Graph, Node, Value, map_bodies, placeholder, shared_constant
 from taria.trace._source import user_line
 
 # Calls matter only to gradients and to JAX's own caches, so their tapes are inlined.
@@ -107,7 +107,7 @@ class _Builder:
                 bits, generator = np.asarray(jax.random.key_data(value)), jax.random.key_impl(value)
             tape = record(lambda: jax.random.wrap_key_data(jnp.asarray(bits), impl=generator))
             return self.inline(tape, [], nodes)[0]
-        result = constant(np.asarray(value, aval.dtype))
+        result = shared_constant(np.asarray(value, aval.dtype))
         nodes.append(result.node)
         return result
 

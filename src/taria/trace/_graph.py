@@ -17,6 +17,7 @@ INPUT = Primitive("input")
 CONSTANT = Primitive("constant")
 # The attribute of an op's node that holds its body, once passes may rewrite that.
 BODY = "<body>"
+_WORTH_SHARING = 256 * 1024  # bytes
 
 
 class Value(NamedTuple):
@@ -119,7 +120,17 @@ def placeholder(type: TensorType) -> Value:
 
 def constant(value: ArrayLike, source: SourceLine | None = None) -> Value:
     """A value known at compile time. It is copied, so the graph cannot change afterwards."""
-    array = np.array(value, order="C")
+    return _constant_of(np.array(value, order="C"), source)
+
+
+def shared_constant(array: NDArray[Any], source: SourceLine | None = None) -> Value:
+    """As `constant`, but a large array is only viewed. Its owner must leave it as it is."""
+    if array.nbytes < _WORTH_SHARING:
+        return constant(array, source)
+    return _constant_of(array.view(np.ndarray), source)
+
+
+def _constant_of(array: NDArray[Any], source: SourceLine | None) -> Value:
     array.flags.writeable = False
     return Node(CONSTANT, (), (TensorType.of(array),), {"value": array}, source).results[0]
 

@@ -43,6 +43,8 @@ class KernelChoice:
     launch_values: tuple[str, ...] = ()
     ignored: tuple[int, ...] = ()
     usual_block_size: int = 128
+    # With constant inputs, it runs once, when the module loads.
+    _at_load: bool = False
 
     def trace(
         self,

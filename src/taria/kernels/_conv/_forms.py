@@ -99,22 +99,21 @@ def _toom_cook(outputs: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
     return spread, powers(taps) / np.array([*scales, 1])[:, None], powers(outputs).T
 
 
-def winograd_tables(weights: NDArray[Any], forms: list[Form], columns: int) -> list[NDArray[Any]]:
-    """From [*taps, inputs, outputs]: the filters, as [product, panel, input, column]; each
-    product's term; and each sum's first product. Products are in the order of their sums.
+def winograd_tables(forms: list[Form]) -> list[NDArray[Any]]:
+    """Each product's filter, as a sum over the taps; each product's term; and each sum's first
+    product. Products are in the order of their sums.
     """
-    filters = weights.astype(np.float64)
-    filters = np.pad(filters, [(0, 0)] * (filters.ndim - 1) + [(0, -filters.shape[-1] % columns)])
-    for n, form in enumerate(forms):
-        filters = np.moveaxis(np.tensordot(form.filter, filters, (1, n)), 0, n)
-    *_, inputs, outputs = filters.shape
-    panels = filters.astype(np.float32).reshape(-1, inputs, outputs // columns, columns)
 
     def joined(flat: NDArray[Any], form: Form) -> NDArray[Any]:
         counts = len(form.spread), form.finish.shape[1]
         return (flat[:, None] * counts + form.products).reshape(-1, 2)
 
+    filters = reduce(np.kron, [form.filter for form in forms])
     terms, sums = reduce(joined, forms, np.zeros((1, 2), np.int64)).T
     order = np.argsort(sums, kind="stable")
     firsts = np.searchsorted(sums[order], np.arange(sums.max() + 2))
-    return [panels[order].swapaxes(1, 2), terms[order].astype(np.int32), firsts.astype(np.int32)]
+    return [
+        filters[order].astype(np.float32),
+        terms[order].astype(np.int32),
+        firsts.astype(np.int32),
+    ]

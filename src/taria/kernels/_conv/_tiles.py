@@ -1,11 +1,8 @@
-"""A direct convolution's register tile: its weights, and its cost by a small model of the core."""
+"""A direct convolution's register tile, and its cost by a small model of the core."""
 
 import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
-
-import jax.numpy as jnp
-from jax import Array
 
 from taria.kernels._conv._geometry import Convolution
 from taria.targets import VectorUnit
@@ -45,24 +42,6 @@ class Tile(NamedTuple):
     def packed_groups(self, groups: int) -> int:
         """How many runs the output channels form, where no tile may straddle two."""
         return 1 if self.along == "groups" else groups
-
-
-def pack_weights(weights: Array, tile: Tile, groups: int) -> Array:
-    """[*taps, inputs, outputs] to [group, block, *taps, step, tile.outputs, tile.inputs]."""
-    *taps, inputs, _ = weights.shape
-    runs = weights.reshape(*taps, inputs, tile.packed_groups(groups), -1)
-    runs = jnp.pad(runs, [(0, 0)] * (runs.ndim - 1) + [(0, -runs.shape[-1] % tile.outputs)])
-    split = runs.reshape(
-        *taps, inputs // tile.inputs, tile.inputs, runs.shape[-2], -1, tile.outputs
-    )
-    return jnp.einsum("...sigbo->gb...soi", split)
-
-
-def pair_up(x: Array, axis: int) -> Array:
-    """Each two i16 along an axis as one i32, the first in its low half."""
-    x = jnp.moveaxis(x, axis, -1).astype(jnp.int32)
-    pairs = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2)
-    return jnp.moveaxis(pairs[..., 0] & 0xFFFF | pairs[..., 1] << 16, -1, axis)
 
 
 def tile_cost(tile: Tile, conv: Convolution) -> float:

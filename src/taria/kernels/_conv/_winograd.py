@@ -41,7 +41,7 @@ def tile_counts(conv: Convolution, forms: Sequence[Form]) -> list[int]:
 def winograd_conv(
     *tensors: Ref, chain: Chain, schedule: Schedule, screens: Mapping[int, Screen]
 ) -> None:
-    """The tables of `winograd_tables` stand in place of the weights."""
+    """`winograd_filters` and the last two `winograd_tables` stand in place of the weights."""
     conv = convolution_of(chain)
     assert conv is not None
     x, forms, lanes = tensors[conv.x], forms_of(conv, schedule.outputs), schedule.lanes

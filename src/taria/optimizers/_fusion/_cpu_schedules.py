@@ -85,7 +85,7 @@ def _direct(
 def _winograd(
     site: Site, conv: Convolution, plain: list[Schedule]
 ) -> Iterator[tuple[Schedule, float]]:
-    if site.known_weights is None or conv.is_paired or conv.groups > 1 or not conv.may_reassociate:
+    if not site.has_known_weights or conv.is_paired or conv.groups > 1 or not conv.may_reassociate:
         return
     if min(conv.inputs, conv.outputs) < 16 or len(conv.axes) > 3:
         return

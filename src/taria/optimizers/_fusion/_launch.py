@@ -11,11 +11,12 @@ from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._screen import Screen, screen_tables
 from taria.kernels._conv._direct import tiled_conv
 from taria.kernels._conv._forms import winograd_tables
+from taria.kernels._conv._packing import pack_weights, winograd_filters
 from taria.kernels._conv._patches import patch_conv
-from taria.kernels._conv._tiles import Tile, pack_weights, pair_up
+from taria.kernels._conv._tiles import Tile
 from taria.kernels._conv._winograd import forms_of, winograd_conv
 from taria.lang import KernelChoice
-from taria.optimizers._fusion._site import Site
+from taria.optimizers._fusion._site import Site, stored
 from taria.targets import GpuLimits
 from taria.trace import Node, Op, Value, constant, evaluate
 from taria.trace._rewrite import apply
@@ -54,11 +55,12 @@ def _kernel(site: Site, schedule: Schedule, weights: Sequence[Value]) -> tuple[A
         return fused_rows, []
     if isinstance(site.target.hardware, GpuLimits):
         return patch_conv, []
+    plain = stored(*weights)
     if schedule.algorithm == "winograd":
-        assert site.known_weights is not None
-        forms, columns = forms_of(conv, schedule.outputs), schedule.vectors * schedule.lanes
-        return winograd_conv, list(
-            map(constant, winograd_tables(site.known_weights, forms, columns))
-        )
-    pack = partial(pack_weights, tile=Tile(*schedule.tile), groups=conv.groups)
-    return tiled_conv, apply(lambda w: pack(pair_up(w, -2) if conv.is_paired else w), weights, None)
+        sums, *tables = map(constant, winograd_tables(forms_of(conv, schedule.outputs)))
+        transform = partial(winograd_filters, columns=schedule.vectors * schedule.lanes)
+        return winograd_conv, [*apply(transform, [plain, sums], None), *tables]
+    tile = Tile(*schedule.tile)
+    runs = tile.packed_groups(conv.groups)
+    pack = partial(pack_weights, runs=runs, outputs=tile.outputs, inputs=tile.inputs)
+    return tiled_conv, apply(pack, [plain], None)

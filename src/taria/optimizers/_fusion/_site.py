@@ -10,7 +10,7 @@ from typing import Any
 from jax import lax
 from numpy.typing import NDArray
 
-from taria.dsl import f32
+from taria.dsl import bf16, f16, f32, i8, i16, u8
 from taria.kernels._chain._screen import can_screen
 from taria.kernels._chain._steps import Chain
 from taria.kernels._conv._geometry import Convolution, convolution_of
@@ -21,6 +21,7 @@ from taria.trace._graph import placeholder
 from taria.trace._rewrite import assemble
 
 _USUAL_ROWS = 4096
+_WIDENINGS = ((bf16, f32), (f16, f32), (i8, i16), (u8, i16))
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ class Site:
     def _rows_at(self, unknown: int) -> int:
         return max(1, math.prod(sized(self.root.type, unknown).shape) // self.chain.result.width)
 
-    @cached_property
-    def known_weights(self) -> NDArray[Any] | None:
-        return self.weights and _known(self.weights)
+    @property
+    def has_known_weights(self) -> bool:
+        return self.weights is not None and self.is_known(self.weights)
 
     @cached_property
     def screenable(self) -> dict[int, NDArray[Any]]:
@@ -74,12 +75,12 @@ class Site:
         hardware = self.target.hardware
         budget = hardware.shared_mem if isinstance(hardware, GpuLimits) else None
         types = [value.type for value in (*self.inputs, self.root)]
-        facts = self.chain, types, self.known_weights is None, list(self.screenable), budget
+        facts = self.chain, types, not self.has_known_weights, list(self.screenable), budget
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
     @staticmethod
     def is_known(value: Value) -> bool:
-        return _known(value) is not None
+        return stored(value).array is not None
 
     def __str__(self) -> str:
         return f"{self.chain} -> {self.root.type}"
@@ -98,9 +99,15 @@ class Site:
         return assemble(arguments, [copy(self.root)])
 
 
+def stored(value: Value) -> Value:
+    """Narrow weights stay so until they are read. This looks past their widening."""
+    if value.node.op is lax.convert_element_type_p:
+        (source,) = value.node.inputs
+        if source.array is not None and (source.type.dtype, value.type.dtype) in _WIDENINGS:
+            return source
+    return value
+
+
 def _known(value: Value) -> NDArray[Any] | None:
-    """A 16-bit model's weights stay so until they are read."""
-    if value.node.op is lax.convert_element_type_p and value.type.dtype == f32:
-        narrow = value.node.inputs[0].array
-        return None if narrow is None else narrow.astype(f32)
-    return value.array
+    array = stored(value).array
+    return None if array is None else array.astype(value.type.dtype, copy=False)

@@ -1,0 +1,65 @@
+"""Work on weights that a module does once, when it loads.
+
+Kernels read weights in forms of their own, some of them several times as large. A module stores
+the plain weights, and makes those forms from them.
+"""
+
+from collections.abc import Collection
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, util
+
+from taria.export._mlir import walk
+from taria.export._weights import private_global
+from taria.trace._composite import SIZE_OPERANDS
+
+
+def compute_at_load(module: ir.Module, names: Collection[str]) -> None:
+    """Move each composite of these names to an initializer, if its operands are all constant."""
+    made: dict[tuple[str, ...], str] = {}
+    # IREE wants a global before its readers.
+    first_function = next(
+        each for each in module.body.operations if each.operation.name == "func.func"
+    )
+    for composite in [each for each in walk(module) if each.name == "stablehlo.composite"]:
+        attributes = composite.attributes
+        sizes = attributes[SIZE_OPERANDS].value if SIZE_OPERANDS in attributes else 0
+        sources = [operand.owner for operand in list(composite.operands)[sizes:]]
+        if attributes["name"].value not in names or not all(map(_is_constant, sources)):
+            continue
+        type = composite.result.type
+        key = tuple(map(str, (type, attributes["composite_attributes"], *map(_contents, sources))))
+        with composite.location:
+            if key not in made:
+                made[key] = f"prepared_{len(made)}"
+                with ir.InsertionPoint(first_function):
+                    private_global(made[key], type)
+                    _initialize(made[key], composite, sources)
+            with ir.InsertionPoint(composite):
+                loaded = util.global_load(type, made[key], is_immutable=True)
+        composite.result.replace_all_uses_with(loaded)
+        composite.erase()
+
+
+def _is_constant(source: object) -> bool:
+    return getattr(source, "name", "") in ("util.global.load", "stablehlo.constant")
+
+
+def _contents(source: ir.OpView) -> ir.Attribute:
+    return source.attributes["value" if source.name == "stablehlo.constant" else "global"]
+
+
+def _initialize(name: str, composite: ir.OpView, sources: list[ir.OpView]) -> None:
+    initializer = util.InitializerOp(ir.TypeAttr.get(ir.FunctionType.get([], [])))
+    with ir.InsertionPoint(initializer.body.blocks.append()):
+        # JAX hands a function's run-time sizes to each op in it, though this one reads none.
+        unused = list(composite.operands)[: -len(sources)]
+        operands = [
+            arith.constant(v.type, ir.Attribute.parse(f"dense<1> : {v.type}")) for v in unused
+        ]
+        operands += [source.operation.clone().result for source in sources]
+        moved = composite.operation.clone()
+        for position, operand in enumerate(operands):
+            moved.operands[position] = operand
+        util.global_store(moved.result, name)
+        util.ReturnOp([])
