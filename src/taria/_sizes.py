@@ -5,8 +5,9 @@ import math
 import operator
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 # Shared memory is sized in powers of two, so "kb" means KiB.
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
@@ -32,21 +33,13 @@ def byte_count(size: object) -> int | None:
 def evaluate_size(
     text: str, sizes: Mapping[str, Any], minimum: Callable[..., Any], maximum: Callable[..., Any]
 ) -> Any:
-    """The value of "2*n + 1", or of a size as JAX prints it. Any part may be a key of `sizes`."""
+    """The value of "2*n + 1", or of a size as JAX prints it."""
     functions = {"min": minimum, "max": maximum, "floordiv": operator.floordiv, "mod": operator.mod}
-
-    def parse(text: str) -> ast.expr:
-        try:
-            return ast.parse(text.strip().replace("^", "**"), mode="eval").body
-        except SyntaxError:
-            raise ValueError(f"{text!r} is not a size") from None
-
-    known = {ast.dump(parse(name)): value for name, value in sizes.items()}
 
     def visit(node: ast.expr) -> Any:
         match node:
-            case _ if ast.dump(node) in known:
-                return known[ast.dump(node)]
+            case ast.Name(name) if name in sizes:
+                return sizes[name]
             case ast.Constant(int(number)):
                 return number
             case ast.UnaryOp(ast.USub(), operand):
@@ -59,4 +52,33 @@ def evaluate_size(
                 return functions[name](visit(left), visit(right))
         raise ValueError(f"the size {text!r} needs {ast.unparse(node)}, which no input gives")
 
-    return visit(parse(text))
+    return visit(_parse(text))
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str) -> ast.expr:
+    try:
+        return ast.parse(text.strip().replace("^", "**"), mode="eval").body
+    except SyntaxError:
+        raise ValueError(f"{text!r} is not a size") from None
+
+
+class Multiple(NamedTuple):
+    """The size `factor * name + offset`."""
+
+    name: str
+    factor: int
+    offset: int
+
+
+@lru_cache(maxsize=4096)
+def as_multiple(text: str) -> Multiple | None:
+    """Only such a size of an input tells the value of its name."""
+    try:
+        nodes = list(ast.walk(_parse(text)))
+        (name,) = (node.id for node in nodes if isinstance(node, ast.Name))
+        offset, first = (evaluate_size(text, {name: n}, min, max) for n in (0, 1))
+    except (ValueError, ZeroDivisionError):
+        return None
+    is_linear = not any(isinstance(node, ast.FloorDiv | ast.Mod | ast.Pow) for node in nodes)
+    return Multiple(name, first - offset, offset) if is_linear and first > offset else None

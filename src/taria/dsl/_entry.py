@@ -9,6 +9,7 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr
 
+from taria._sizes import as_multiple
 from taria.dsl import gpu
 from taria.dsl._annotations import declared_type
 from taria.dsl._pytrees import describe
@@ -19,6 +20,7 @@ from taria.trace import record
 from taria.trace._forks import check_not_forked
 from taria.trace._precision import precision_for
 from taria.trace._source import definition_line, running_user_code
+from taria.trace._symbolic import Scope
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -146,23 +148,20 @@ class _Sizes:
     """Turns the names of sizes into JAX's symbolic dimensions."""
 
     def __init__(self, parameters: dict[str, Tree]) -> None:
-        self._scope = jax.export.SymbolicScope()
+        self._scope = Scope()
         for name, tree in parameters.items():
             for size in (size for leaf in leaves(tree) for size in leaf.shape):
-                if not isinstance(size, int) and not str(size).isidentifier():
+                if not isinstance(size, int) and not as_multiple(str(size)):
                     raise ModelError(
-                        f"parameter {name} has the size {size!r}, which is not a plain name",
-                        hint="only a result's sizes can be expressions",
+                        f"parameter {name} has the size {size!r}, which fixes no name",
+                        hint='write a name, or a multiple of one such as "8*h" or "2*n + 1"',
                     )
 
     def resolve(self, type: TensorType) -> TensorType:
         return TensorType(type.dtype, tuple(map(self._resolve_size, type.shape)))
 
     def _resolve_size(self, size: Any) -> Any:
-        if isinstance(size, int):
-            return size
-        (symbol,) = jax.export.symbolic_shape(str(size), scope=self._scope)
-        return symbol
+        return size if isinstance(size, int) else self._scope.size(str(size))
 
 
 def _with_named_sizes(type: TensorType) -> TensorType:

@@ -86,7 +86,9 @@ def concatenate(first: Stream, *others: Stream) -> Stream:
     """Streams one after another. To decode the next, start where the last one ended."""
     data, length = first
     for other in others:
-        data = lax.dynamic_update_slice(jnp.pad(data, (0, len(other.data))), other.data, [length])
+        data = lax.dynamic_update_slice(
+            jnp.pad(data, (0, other.data.shape[0])), other.data, [length]
+        )
         shortest = jnp.minimum(length, other.length)
         length = jnp.where(shortest < 0, shortest, length + other.length)
     return Stream(data, length)

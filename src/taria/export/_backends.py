@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 from iree.compiler import ir
 
-from taria.export import _barriers, _joins, _launch, _metal, _queues, _scratch, _spirv, _waiting
+from taria.export import (
+    _barriers,
+    _dynamic,
+    _joins,
+    _launch,
+    _metal,
+    _queues,
+    _scratch,
+    _spirv,
+    _waiting,
+)
 from taria.export._executable import is_spirv
 from taria.export._mlir import to_text, walk
 from taria.lang import KernelChoice
@@ -108,6 +118,7 @@ def _mend_metal(module: ir.Module, job: Job) -> None:
 
 # In the order of IREE's stages. Units are linked at `hal`, so a later pass sees all of them.
 _PASSES = (
+    Pass("start", _plain(_dynamic.lower_dynamic_ops)),
     Pass("start", _plain(_spirv.reinterpret_bf16_in_place), _on_spirv),
     Pass("flow", _plain(_barriers.move_barriers), _has_barriers),
     Pass("executable-sources", _plain(_spirv.allow_shuffles), _shuffles),

@@ -7,7 +7,10 @@ from taria.export._arithmetic import index_constant
 from taria.export._mlir import walk
 
 # In StableHLO: barriers, and what may become work for the host.
-_REASONS = ("optimization_barrier", "while", "if", "case", "dynamic_slice", "dynamic_update_slice")
+_REASONS = (
+    *("optimization_barrier", "while", "if", "case", "dynamic_slice", "dynamic_update_slice"),
+    *("tensor.extract_slice", "tensor.insert_slice"),
+)
 _HOST_WORK = ("scf.for", "scf.while", "scf.if", "scf.index_switch", "flow.tensor.load")
 
 

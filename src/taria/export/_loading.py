@@ -11,7 +11,7 @@ from iree.compiler.dialects import arith, util
 
 from taria.export._mlir import walk
 from taria.export._weights import private_global
-from taria.trace._composite import SIZE_OPERANDS
+from taria.trace._composite import SIZE_NAMES
 
 
 def compute_at_load(module: ir.Module, names: Collection[str]) -> None:
@@ -23,7 +23,7 @@ def compute_at_load(module: ir.Module, names: Collection[str]) -> None:
     )
     for composite in [each for each in walk(module) if each.name == "stablehlo.composite"]:
         attributes = composite.attributes
-        sizes = attributes[SIZE_OPERANDS].value if SIZE_OPERANDS in attributes else 0
+        sizes = len(attributes[SIZE_NAMES]) if SIZE_NAMES in attributes else 0
         sources = [operand.owner for operand in list(composite.operands)[sizes:]]
         if attributes["name"].value not in names or not all(map(_is_constant, sources)):
             continue

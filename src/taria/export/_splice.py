@@ -17,6 +17,7 @@ from taria.dsl._lang._values import whole
 from taria.errors import TargetError
 from taria.export._arithmetic import index_constant
 from taria.export._executable import build_executable
+from taria.export._host_sizes import as_index, elements
 from taria.export._instructions import Lowering
 from taria.export._loading import compute_at_load
 from taria.export._mlir import walk
@@ -26,7 +27,7 @@ from taria.kernels._zeros import zeros
 from taria.runtime import TensorType
 from taria.runtime._types import DTYPES
 from taria.targets import GpuLimits, Target
-from taria.trace._composite import HAS_OWN_BODY, OPERAND_SIZES, RESULT_SIZES, SIZE_OPERANDS
+from taria.trace._composite import HAS_OWN_BODY, RESULT_SIZES, SIZE_NAMES
 from taria.trace._source import definition_line
 
 _DTYPE_NAMES = {"i1": "bool", "complex<f32>": "c64", **{f"ui{n}": f"u{n}" for n in (8, 16, 32, 64)}}
@@ -71,11 +72,15 @@ class _Launcher:
     function: ir.OpView
 
     def replace(self, composite: ir.Operation, choice: kl.KernelChoice) -> None:
+        names = _attribute(composite, SIZE_NAMES, ())
+        named = {
+            name: as_index(*elements(v)) for name, v in zip(names, composite.operands, strict=False)
+        }
         inputs = []
-        for operand in list(composite.operands)[_attribute(composite, SIZE_OPERANDS, 0) :]:
+        for operand in list(composite.operands)[len(names) :]:
             plain = retyped(operand, plain_type(operand.type))
             inputs.append(_Tensor(operand.type, unknown_sizes(plain), plain))
-        sizes = iter(_result_sizes(composite, _all_sizes(inputs)))
+        sizes = iter(_evaluated(_attribute(composite, RESULT_SIZES, ()), named))
         outputs = [
             _Tensor(each.type, [next(sizes) for size in each.type.shape if size < 0])
             for each in composite.results
@@ -88,7 +93,9 @@ class _Launcher:
             for n, value in zip(zeroed, cleared, strict=True):
                 outputs[n] = outputs[n]._replace(value=value)
         constants = _attribute(composite, "composite_attributes", {})
-        results = self._launch(choice, constants, inputs, outputs)
+        results = self._launch(
+            choice, constants, inputs, outputs, [named[n] for n in choice._sizes]
+        )
         for old, new in zip(composite.results, results, strict=True):
             old.replace_all_uses_with(retyped(new, old.type))
         composite.erase()
@@ -107,6 +114,7 @@ class _Launcher:
         constants: Mapping[str, Any],
         inputs: list[_Tensor],
         outputs: list[_Tensor],
+        named_sizes: Sequence[ir.Value] = (),
     ) -> list[ir.Value]:
         """Dispatch a kernel. It works in place on the outputs that have a value."""
         types = [[_tensor_type(each.type) for each in side] for side in (inputs, outputs)]
@@ -117,6 +125,7 @@ class _Launcher:
         sizes += [
             index_constant(constants.get(n, defaults[n].default)) for n in choice.launch_values
         ]
+        sizes += named_sizes
         fixed = {name: item for name, item in constants.items() if name not in choice.launch_values}
 
         key = choice.function, repr((choice, fixed, types))
@@ -193,16 +202,12 @@ def _tensor_type(type: ir.RankedTensorType) -> TensorType:
     return TensorType(DTYPES[_DTYPE_NAMES.get(element, element)], shape)
 
 
-def _result_sizes(composite: ir.Operation, input_sizes: Sequence[ir.Value]) -> list[ir.Value]:
-    """Compute on the host each size of a result that is unknown at compile time."""
+def _evaluated(sizes: Sequence[str], named: Mapping[str, ir.Value]) -> list[ir.Value]:
+    """Compute sizes on the host."""
     with recording(Program(0, Machine())):
-        known = {
-            name: kl.Value(emit("size", type=kl.index, attribute=position))
-            for position, name in enumerate(_attribute(composite, OPERAND_SIZES, ()))
-        }
+        known = {name: kl.Value(emit("size", type=kl.index, attribute=name)) for name in named}
         wanted = [
-            kl.full(kl.index, evaluate_size(size, known, kl.minimum, kl.maximum))
-            for size in _attribute(composite, RESULT_SIZES, ())
+            kl.full(kl.index, evaluate_size(size, known, kl.minimum, kl.maximum)) for size in sizes
         ]
-    lowering = Lowering(lambda size: input_sizes[size.attribute], on_gpu=False)
+    lowering = Lowering(lambda size: named[size.attribute], on_gpu=False)
     return [lowering.expression(whole(size)) for size in wanted]

@@ -16,6 +16,7 @@ from taria.optimizers._fusion import fuse
 from taria.optimizers._legalize import (
     _bf16,
     _contractions,
+    _dynamic,
     _fences,
     _fft,
     _in_place,
@@ -30,6 +31,7 @@ from taria.optimizers._legalize import (
 from taria.optimizers._optimizer import Optimizer
 from taria.optimizers._precision._widen import accumulate_in_f32, widen_norms
 from taria.optimizers._registry import Registry
+from taria.optimizers._slices import drop_empty_pieces, gathers_to_slices, scatters_to_updates
 from taria.targets import GpuLimits, Target, VectorUnit
 
 # These say what a model means, so they run for every target and for none.
@@ -48,9 +50,15 @@ LEGALIZATIONS = (
     (_ordering.accumulate_by_doubling, _IREE),
     (_ordering.top_k_by_sorting, _IREE),
     (_ordering.sort_by_network, _IREE),
+    (_dynamic.reverse_by_gathering, _IREE),
     (_indexing.flatten_scatters, _IREE),
     (_indexing.clamp_gathers, _IREE),
     (_indexing.clamp_dynamic_slices, _IREE),
+    (_dynamic.gather_plainly, _IREE),
+    (_dynamic.convolve_plainly, _IREE),
+    (_dynamic.pool_by_slices, _IREE),
+    (_dynamic.crop_before_padding, _IREE),
+    (_dynamic.multiply_as_matrices, _IREE),
     (_contractions.trim_to_last_window, _IREE),
     (_contractions.split_grouped_convolutions, _SPIRV),
     (_contractions.widen_integer_operands, _IREE),
@@ -102,13 +110,21 @@ def _legalizer(target: Target) -> Optimizer:
 def _kernels(target: Target) -> Optimizer:
     unit = target.hardware if isinstance(target.hardware, VectorUnit) else None
     lanes = {"lanes": unit.width // 4 if unit else 1}
-    before = [convolve_channels_last] if unit else []
+    before = [partial(convolve_channels_last, always=bool(unit))]
     after = [pad_output_channels] if target.family in _SPIRV else []
     search = KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
     return Optimizer(
         name="kernels",
         dag=[search_in_f32],
-        late_dag=[*before, *CORE_PASSES, partial(fuse, target=target), *after],
+        late_dag=[
+            gathers_to_slices,
+            scatters_to_updates,
+            drop_empty_pieces,
+            *before,
+            *CORE_PASSES,
+            partial(fuse, target=target),
+            *after,
+        ],
         kernels={nearest_codeword: search},
         speed_only=True,
     )

@@ -7,13 +7,19 @@ from jax import Array, lax
 
 from taria.dsl import bf16, f16, f32, i16
 from taria.optimizers._fusion._growth import channels_last
+from taria.optimizers._legalize._dynamic import has_unknown_sides
 from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
 
 
 @replaces(lax.conv_general_dilated_p)
-def convolve_channels_last(node: Node, x: Array, weights: Array) -> Array | None:
-    """And in f32, if in floats. Fusion then cancels the transposes between layers."""
+def convolve_channels_last(node: Node, x: Array, weights: Array, *, always: bool) -> Array | None:
+    """And in f32, if in floats. Fusion then cancels the transposes between layers.
+
+    Unless `always`, those that IREE can compile stay as they are.
+    """
+    if not always and not has_unknown_sides(node):
+        return None
     x_layout, weight_layout, y_layout = layouts = node.attributes["dimension_numbers"]
     dtypes = {x.dtype, weights.dtype, node.types[0].dtype}
     is_float, wanted = dtypes <= {f32, bf16, f16}, channels_last(x.ndim)
@@ -34,7 +40,7 @@ def pad_output_channels(node: Node, x: Array, weights: Array) -> Array | None:
     _, weight_layout, y_layout = node.attributes["dimension_numbers"]
     features = weights.shape[weight_layout[0]]
     groups = node.attributes["feature_group_count"] * node.attributes["batch_group_count"]
-    if groups > 1 or not isinstance(features, int) or features % 4 == 0:
+    if groups > 1 or not node.types[0].is_static or features % 4 == 0:
         return None
     spare = [(0, -features % 4 * (axis == weight_layout[0])) for axis in range(weights.ndim)]
     y = lax.optimization_barrier(rebind(node, x, jnp.pad(weights, spare)))

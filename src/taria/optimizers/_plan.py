@@ -13,7 +13,6 @@ from taria.lang import KernelChoice
 from taria.optimizers._optimizer import Optimizer, Phase
 from taria.runtime import TensorType
 from taria.trace import Granularity, Graph, Node, Op
-from taria.trace._composite import can_size_results
 from taria.trace._source import raising_line, summary
 
 _Program = TypeVar("_Program")
@@ -39,7 +38,7 @@ class Plan:
     def kernel_for(self, node: Node) -> KernelChoice | None:
         choice = self.kernels.get(node.op, node.op._kernel) if isinstance(node.op, Op) else None
         fits = choice and choice.accepts(*(value.type for value in node.inputs))
-        return choice if fits and can_size_results(node) else None
+        return choice if fits else None
 
 
 def _kept(optimizer: Optimizer) -> list[Op]:

@@ -37,6 +37,7 @@ from taria.trace import Granularity, Graph, decompose, from_tape
 from taria.trace._composite import composite_names
 from taria.trace._policy import expose_bodies
 from taria.trace._precision import precision_of
+from taria.trace._symbolic import constraints_on
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +97,9 @@ class Build:
     def module(self, *, cached: bool = True) -> Module:
         if not cached:
             return Module(self._sealed(*self._compilation.run()))
-        signatures = json.dumps([signature_to_json(self._signature(e)) for e in self.entries])
-        key = [__version__, signatures, self.entries[0].weights, *self._compilation.key]
+        key = [__version__, self.entries[0].weights, *self._compilation.key]
+        # Only now, since the passes may have added constraints.
+        key += [json.dumps(signature_to_json(self._signature(each))) for each in self.entries]
         return cached_module(key, lambda: self._sealed(*self._compilation.run()))
 
     def module_and_parameters(self, name: str) -> tuple[bytes, bytes]:
@@ -194,7 +196,9 @@ class Build:
 
         signature = entry.signature
         parameters = {name: converted(tree) for name, tree in signature.parameters.items()}
-        return replace(signature, parameters=parameters, result=converted(signature.result))
+        constraints = constraints_on(size for each in entry.tape.in_avals for size in each.shape)
+        result = converted(signature.result)
+        return replace(signature, parameters=parameters, result=result, _constraints=constraints)
 
     @cached_property
     def _compilation(self) -> Compilation:

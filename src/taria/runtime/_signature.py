@@ -4,19 +4,23 @@ IREE checks little: it takes i8 for u8, for one. So every argument is checked he
 """
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from taria._sizes import as_multiple, evaluate_size
 from taria.errors import ArgumentError
 from taria.runtime import _nest
 from taria.runtime._array import DLPACK_CPU, DeviceArray
 from taria.runtime._nest import Tree
 from taria.runtime._types import TensorType
+
+_MAX_SEARCH = 1 << 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,8 @@ class Signature:
     result: Tree
     block_size: int | None = None
     shared_mem: int | None = None
+    # Expressions of its named sizes that must not be negative.
+    _constraints: tuple[str, ...] = field(default=(), repr=False)
 
     @cached_property
     def inputs(self) -> list[TensorType]:
@@ -51,7 +57,7 @@ def signature_to_json(signature: Signature) -> dict[str, Any]:
         "result": _nest.to_json(signature.result),
         "block_size": signature.block_size,
         "shared_mem": signature.shared_mem,
-    }
+    } | ({"constraints": list(signature._constraints)} if signature._constraints else {})
 
 
 def signature_from_json(data: dict[str, Any]) -> Signature:
@@ -61,6 +67,7 @@ def signature_from_json(data: dict[str, Any]) -> Signature:
         result=_nest.from_json(data["result"]),
         block_size=data["block_size"],
         shared_mem=data["shared_mem"],
+        _constraints=tuple(data.get("constraints", ())),
     )
 
 
@@ -76,11 +83,31 @@ def check_call(
     else:  # Most calls end here, which spares a tiny module much of its time.
         return list(args)
     sizes: dict[str, int] = {}
-    return [
+    arrays = [
         _check_tensor(value, expected, sizes, label)
         for (name, tree), arg in zip(signature.parameters.items(), args, strict=True)
         for label, expected, value in _nest.flatten(tree, arg, f"{signature.name}: {name}")
     ]
+    if not _allows(signature, sizes):
+        raise _unfit_sizes(signature, sizes)
+    return arrays
+
+
+def _allows(signature: Signature, sizes: Mapping[str, int]) -> bool:
+    return all(evaluate_size(each, sizes, min, max) >= 0 for each in signature._constraints)
+
+
+def _unfit_sizes(signature: Signature, sizes: Mapping[str, int]) -> ArgumentError:
+    broken = next(c for c in signature._constraints if evaluate_size(c, sizes, min, max) < 0)
+    own = {name: size for name, size in sizes.items() if name in re.findall(r"\w+", broken)}
+    given = ", ".join(f"{name} = {size}" for name, size in own.items())
+    hint = f"the model relies on {broken} >= 0"
+    if len(own) == 1:
+        ((name, size),) = own.items()
+        larger = range(size, size + _MAX_SEARCH)
+        if least := next((n for n in larger if evaluate_size(broken, {name: n}, min, max) >= 0), 0):
+            hint += f", as at {name} = {least}"
+    return ArgumentError(f"{signature.name} cannot take {given}", hint=hint)
 
 
 def check_flat_call(signature: Signature, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
@@ -121,10 +148,15 @@ def _check_tensor(
         if isinstance(declared, int):
             if size != declared:
                 raise mismatch()
-        elif size == 0:
-            raise mismatch(f", and {declared} must be at least 1")
-        elif sizes.setdefault(declared, size) != size:
-            raise mismatch(f", and {declared} is already {sizes[declared]}")
+            continue
+        name, factor, offset = as_multiple(declared) or (declared, 1, 0)
+        value, misfit = divmod(size - offset, factor)
+        if misfit:
+            raise mismatch(f", and {size} is not {declared} for any whole {name}")
+        if value < 1:
+            raise mismatch(f", and {name} must be at least 1")
+        if sizes.setdefault(name, value) != value:
+            raise mismatch(f", and {name} is already {sizes[name]}")
     if array.dtype != expected.dtype:
         raise mismatch(hint=f"convert it with .astype({expected.dtype.name!r})")
     return array

@@ -5,23 +5,23 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from jax.export import is_symbolic_dim
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from taria._sizes import evaluate_size
 from taria.runtime import TensorType
 from taria.trace._capture import record
-from taria.trace._graph import BODY, Graph, Node
+from taria.trace._graph import BODY, Graph
 from taria.trace._op import Op
 
-# How many leading operands are symbolic sizes, which JAX passes to every function.
-SIZE_OPERANDS = "taria.size_operands"
+# The names of the symbolic sizes that lead its operands. JAX passes these to every function.
+SIZE_NAMES = "taria.size_names"
 # Marks a use of an op that its kernel cannot serve.
 HAS_OWN_BODY = "taria.has_own_body"
-# Each unknown size among the other operands, and among the results, as JAX prints it.
-OPERAND_SIZES, RESULT_SIZES = "taria.operand_sizes", "taria.result_sizes"
+# Each unknown size among the results, as JAX prints it.
+RESULT_SIZES = "taria.result_sizes"
 
 
 def bind_composite(
@@ -42,17 +42,6 @@ def composite_names(graphs: Iterable[Graph]) -> dict[Op, str]:
         names[op] = f"{op.name}.{seen[op.name]}" if seen[op.name] else op.name
         seen[op.name] += 1
     return names
-
-
-def can_size_results(node: Node) -> bool:
-    """Whether the results' sizes follow from those of the inputs, as a launch needs."""
-    known = dict.fromkeys(_unknown_sizes(value.type for value in node.inputs), 1)
-    try:
-        for size in _unknown_sizes(node.types):
-            evaluate_size(size, known, min, max)
-    except (ValueError, ZeroDivisionError):
-        return False
-    return True
 
 
 def _unknown_sizes(tensors: Iterable[Any]) -> tuple[str, ...]:
@@ -76,12 +65,12 @@ def _lower(
         decomposition=call.attributes["callee"],
         composite_attributes=ir.DictAttr.get({key: _attribute(item) for key, item in attributes}),
     )
-    if size_operands := len(call.operands) - len(operands):
-        composite.attributes[SIZE_OPERANDS] = _attribute(size_operands)
+    if len(call.operands) > len(operands):
+        names = ctx.module_context.shape_poly_state.dim_vars
+        composite.attributes[SIZE_NAMES] = _attribute(tuple(names))
     if is_own:
         composite.attributes[HAS_OWN_BODY] = ir.UnitAttr.get()
     if unknown := _unknown_sizes(ctx.avals_out):
-        composite.attributes[OPERAND_SIZES] = _attribute(_unknown_sizes(ctx.avals_in))
         composite.attributes[RESULT_SIZES] = _attribute(unknown)
     call.erase()
     return composite.results
@@ -90,6 +79,8 @@ def _lower(
 def _attribute(value: Any) -> Any:
     if isinstance(value, tuple):
         return ir.ArrayAttr.get([_attribute(item) for item in value])
+    if is_symbolic_dim(value):
+        return ir.StringAttr.get(str(value))
     if isinstance(value, float):
         return ir.FloatAttr.get_f64(value)
     return mlir.ir_attribute(value)

@@ -3,8 +3,11 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+from taria._sizes import evaluate_size
+from taria.dsl._lang._functions import maximum, minimum
 from taria.dsl._lang._memory import argument
 from taria.dsl._lang._program import Machine, Program, emit, recording
 from taria.dsl._lang._types import index
@@ -12,6 +15,7 @@ from taria.dsl._lang._values import Value, full
 from taria.errors import KernelError
 from taria.runtime._types import TensorType
 from taria.trace._source import definition_line, running_user_code
+from taria.trace._symbolic import map_sizes
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class KernelChoice:
     usual_block_size: int = 128
     # With constant inputs, it runs once, when the module loads.
     _at_load: bool = False
+    # The symbolic sizes that `parameters` hold, by name. The function gets them as `Value`s.
+    _sizes: tuple[str, ...] = ()
 
     def trace(
         self,
@@ -54,7 +60,7 @@ class KernelChoice:
         machine: Machine,
     ) -> Program:
         """Specialise the kernel. Each size that is not an int becomes a run-time argument,
-        and after them so does each launch value that `constants` lacks.
+        and after them so does each launch value that `constants` lacks, and each named size.
         """
         inputs = inputs[: len(inputs) - self.updated]
         program = Program(len(inputs), machine)
@@ -71,8 +77,17 @@ class KernelChoice:
                 for n, type in enumerate([*inputs, *outputs])
             ]
             late = {name: full(index, size(constants.get(name))) for name in self.launch_values}
-            if self.function(*refs, **{**constants, **late, **self.parameters}) is not None:
+            named = {name: size(None) for name in self._sizes}
+            parameters = {key: _with_sizes(item, named) for key, item in self.parameters.items()}
+            if self.function(*refs, **{**constants, **late, **parameters}) is not None:
                 raise KernelError("a kernel returns nothing", hint="store into its outputs")
             if program.grid is None:
                 raise KernelError(f"{self.function.__name__} never calls programs() for its grid")
         return program
+
+
+def _with_sizes(parameter: Any, named: Mapping[str, Any]) -> Any:
+    def as_value(size: Any) -> Any:
+        return evaluate_size(str(size), named, minimum, maximum)
+
+    return map_sizes(parameter, cache(as_value)) if named else parameter

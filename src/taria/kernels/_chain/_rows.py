@@ -15,8 +15,9 @@ def fused_rows(
     *tensors: kl.Ref, chain: Chain, schedule: Schedule, screens: Mapping[int, Screen]
 ) -> None:
     total = tensors[-1].size // chain.result.width
-    span = chain.span or total
-    group, part = kl.programs(total // span if chain.span else 1, kl.ceil_div(span, schedule.rows))
+    span = total if chain.span is None else chain.span
+    groups = 1 if chain.span is None else total // kl.maximum(span, 1)
+    group, part = kl.programs(groups, kl.ceil_div(span, schedule.rows))
     first, count = (
         group * span + part * schedule.rows,
         kl.minimum(span - part * schedule.rows, schedule.rows),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from taria import lang as kl
 
-# The digits of a position, as (size, stride), outermost first. Only its size may be symbolic.
+# The digits of a position, as (size, stride), outermost first. Those of rows may be symbolic.
 Factors = tuple[tuple[Any, int], ...]
 
 REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
@@ -75,7 +75,7 @@ class Chain:
 
     steps: tuple[Step, ...]
     result: Access
-    span: int | None = None
+    span: Any = None
 
     def __str__(self) -> str:
         return " ".join(step.op for step in self.steps if step.op not in ("load", "constant"))

@@ -84,7 +84,7 @@ class _Row:
     def compute(self, first: kl.Value, *, at_edge: bool) -> None:
         tile, axis = self.tile, self.axes[-1]
         sums = zero_sums(self.y.type * tile.lanes, tile.pixels, tile.vectors)
-        for outer_taps, input_row in _input_rows(self.axes[:-1], self.row):
+        for outer_taps, input_row in input_rows(self.axes[:-1], self.row):
             for tap, column in axis.meetings(first):
                 columns = [column + pixel * axis.step for pixel in range(tile.pixels)]
                 accumulate = self._accumulate_at_edge if at_edge else self._accumulate
@@ -152,7 +152,7 @@ class _Row:
             self.y.store(*position, value=value, count=run_length - channel if is_ragged else None)
 
 
-def _input_rows(
+def input_rows(
     axes: Sequence[Axis], output_row: Sequence[kl.Value]
 ) -> Iterator[tuple[tuple[kl.Value, ...], tuple[kl.Value, ...]]]:
     """Loop over the taps of the outer axes that meet real input, with the row that each meets."""
@@ -161,5 +161,5 @@ def _input_rows(
         return
     for tap, coordinate in axes[0].meetings(output_row[0]):
         with kl.when(axes[0].holds(coordinate)):
-            for taps, row in _input_rows(axes[1:], output_row[1:]):
+            for taps, row in input_rows(axes[1:], output_row[1:]):
                 yield (tap, *taps), (coordinate, *row)

@@ -11,11 +11,11 @@ from taria.kernels._chain._steps import Chain
 class Axis(NamedTuple):
     """How the window moves along one spatial axis. A `position` counts along the dilated input."""
 
-    size: int  # of the input
-    outputs: int
+    size: Any  # Of the input. This, the outputs and the padding may be known only at run time.
+    outputs: Any
     taps: int
     stride: int
-    low: int  # padding
+    low: Any  # padding
     input_dilation: int  # above 1 in a transposed convolution
     kernel_dilation: int
 

@@ -19,7 +19,7 @@ from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._screen import Screen
 from taria.kernels._chain._steps import Chain, digits
 from taria.kernels._conv._forms import Form, Matrix, form_of
-from taria.kernels._conv._geometry import Convolution, convolution_of
+from taria.kernels._conv._geometry import Axis, Convolution, convolution_of
 from taria.lang import Ref, Value
 
 # Each takes a point of a tile, and a channel.
@@ -30,8 +30,19 @@ _LINE = 16  # Floats in a cache line.
 
 def forms_of(conv: Convolution, outputs: Sequence[int]) -> list[Form]:
     """One for each axis, or none if an axis has none."""
-    forms = [form for form in map(form_of, conv.axes, outputs) if form]
+    axes = [
+        axis._replace(size=0, outputs=0, low=axis.low if _has_fixed_low(axis) else 0)
+        for axis in conv.axes
+    ]
+    if any(axis.input_dilation > 1 and not _has_fixed_low(axis) for axis in conv.axes):
+        return []
+    forms = [form for form in map(form_of, axes, outputs) if form]
     return forms if len(forms) == len(conv.axes) else []
+
+
+def _has_fixed_low(axis: Axis) -> bool:
+    """If not, the padding is left out of the form, and only moves its window."""
+    return isinstance(axis.low, int)
 
 
 def tile_counts(conv: Convolution, forms: Sequence[Form]) -> list[int]:
@@ -59,7 +70,10 @@ def winograd_conv(
     # A last, partial register tile gets real numbers too: stale ones might be slow subnormals.
     for tile in kl.loop(0, padded(tiles, schedule.height)):
         image, *place = digits(kl.minimum(first + tile, total - 1), [None, *counts])
-        corner = [n * form.advance + form.origin for n, form in zip(place, forms, strict=True)]
+        corner = [
+            n * form.advance + form.origin - (0 if _has_fixed_low(axis) else axis.low)
+            for n, form, axis in zip(place, forms, conv.axes, strict=True)
+        ]
         _spread_window(x, conv, spread, image, corner, terms.store_of(tile))
 
     _multiply(terms, sums, tensors[-4:-1], tiles, schedule)
@@ -84,7 +98,7 @@ def _locate(
     is_real: Any = True
     for d, (axis, side) in enumerate(zip(conv.axes, sides, strict=True)):
         point[d] += place[d] * side
-        if axis.outputs % side:
+        if not isinstance(axis.outputs, int) or axis.outputs % side:
             is_real &= point[d] < axis.outputs
             point[d] = kl.minimum(point[d], axis.outputs - 1)
     return conv.pixel(image, point), is_real

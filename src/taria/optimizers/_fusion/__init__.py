@@ -14,7 +14,6 @@ from taria.optimizers._fusion._launch import fused_node
 from taria.optimizers._fusion._site import Site
 from taria.targets import GpuLimits, Target, VectorUnit
 from taria.trace import Graph, Node
-from taria.trace._composite import can_size_results
 from taria.trace._graph import map_bodies
 from taria.trace._rewrite import assemble
 
@@ -108,8 +107,7 @@ def _longest_site(node: Node, around: Surroundings) -> Site | None:
         found = sorted(sites_at(node.results[0], around, most_heavy), key=_length, reverse=True)
         for site in found:
             fits = len(site.tensors) <= _MOST_TENSORS[type(around.target.hardware)]
-            outline = replace(node, inputs=site.inputs)
-            if fits and can_size_results(outline) and schedules(site):
+            if fits and schedules(site):
                 return site
         most_heavy = _length(found[0])[0] - 1 if found else 0
     return None

@@ -5,18 +5,20 @@ such op gives each axis a new stride.
 """
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import lax
-from jax.export import is_symbolic_dim
 
 from taria.kernels._chain._steps import Access, Factors
 from taria.trace import Node, Value
 from taria.trace._graph import CONSTANT
+from taria.trace._symbolic import at_most, names_in, value_of
 
 Shape = Sequence[Any]
+_LARGE = 1 << 20
 _SAME_ORDER = (lax.reshape_p, lax.squeeze_p, lax.stop_gradient_p, lax.copy_p)
 
 
@@ -33,8 +35,6 @@ class IrregularError(Exception):
 
 
 def strides_of(shape: Shape) -> list[int]:
-    if not all(isinstance(size, int) for size in shape[1:]):
-        raise IrregularError
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
@@ -47,8 +47,6 @@ def along(shape: Shape, axes: Iterable[int]) -> Factors:
 def simplified(factors: Iterable[tuple[Any, int]]) -> Factors:
     merged: list[tuple[Any, int]] = []
     for size, stride in factors:
-        if merged and not isinstance(size, int):
-            raise IrregularError
         if size != 1:
             is_joined = merged and merged[-1][1] == size * stride
             merged.append((merged.pop()[0] * size if is_joined else size, stride))
@@ -71,15 +69,24 @@ def pieces(factors: Factors, shape: Shape) -> list[Piece]:
         if stride == 0:
             found.append(Piece(None, size, 0))
         while stride and size != 1:
-            axis = next(n for n, each in enumerate(strides) if each <= stride and shape[n] != 1)
+            axis = _axis_of(stride, strides, shape)
             step, misfit = divmod(stride, strides[axis])
-            fits = axis == 0 or (isinstance(size, int) and (size - 1) * step < shape[axis])
+            if misfit != 0:
+                raise IrregularError
+            fits = axis == 0 or at_most((size - 1) * step + 1, shape[axis])
             room = size if fits else shape[axis] // step
-            if misfit or (not fits and (shape[axis] % step or size % room != 0)):
+            if not fits and (shape[axis] % step != 0 or size % room != 0):
                 raise IrregularError
             found.append(Piece(axis, room, step))
             size, stride = (1, 0) if fits else (size // room, stride * room)
     return found[::-1]
+
+
+def _axis_of(stride: Any, strides: Sequence[Any], shape: Shape) -> int:
+    """The outermost whose stride is no greater. With symbolic sizes, that is a guess to check."""
+    large = dict.fromkeys(names_in([stride, shape]), _LARGE)
+    fitting = (value_of(each, large) <= value_of(stride, large) for each in strides)
+    return next(n for n, fits in enumerate(fitting) if fits and shape[n] != 1)
 
 
 def placed(found: Iterable[Piece], strides: Sequence[int]) -> Factors:
@@ -93,9 +100,12 @@ def restrided(access: Access, shape: Shape, strides: Sequence[int], start: int =
     rows, columns = pieces(access.rows, shape), pieces(access.columns, shape)
     rest = access.start
     for axis, own in enumerate(strides_of(shape)):
-        first, rest = divmod(rest, own)
+        is_inner = isinstance(rest, int) and at_most(rest + 1, own)
+        first, rest = (0, rest) if is_inner else divmod(rest, own)
         reach = sum((size - 1) * step for n, size, step in rows + columns if n == axis)
-        if axis and first + reach >= shape[axis]:  # It would carry into the next axis.
+        if axis and not at_most(
+            first + reach + 1, shape[axis]
+        ):  # It would carry into the next axis.
             raise IrregularError
         start += first * strides[axis]
     return Access(placed(rows, strides), placed(columns, strides), start)
@@ -144,12 +154,9 @@ def through_view(view: Value, access: Access) -> Access:
         corner[node.attributes["axis"]] = sum(node.attributes["sizes"][: view.position])
     else:
         corner = node.attributes["start_indices"]
-    if any(map(is_symbolic_dim, corner)):
-        raise IrregularError
     steps = node.attributes.get("strides") or [1] * len(source)
-    return restrided(
-        access, shape, np.multiply(strides, steps).tolist(), int(np.dot(corner, strides))
-    )
+    start = sum(map(operator.mul, corner, strides))
+    return restrided(access, shape, list(map(operator.mul, strides, steps)), start)
 
 
 def after_permutation(node: Node, access: Access) -> Access:

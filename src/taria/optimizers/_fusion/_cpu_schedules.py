@@ -16,7 +16,7 @@ from taria.kernels._chain._registers import lanes_for, padded
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import CONTRACTIONS, Chain, extent
 from taria.kernels._conv._forms import Form
-from taria.kernels._conv._geometry import Convolution
+from taria.kernels._conv._geometry import Convolution, convolution_of
 from taria.kernels._conv._tiles import possible_tiles, tile_cost
 from taria.kernels._conv._winograd import forms_of, tile_counts
 from taria.optimizers._fusion._site import Site
@@ -41,7 +41,7 @@ def cpu_schedules(site: Site, unit: VectorUnit) -> dict[Schedule, float]:
         Schedule(algorithm="rows", height=h, vectors=v, lanes=unit.width // 4, screen=screen)
         for (h, v), screen in itertools.product(shapes, {False, bool(site.screenable)})
     ]
-    if not (conv := site.convolution):
+    if not (conv := convolution_of(site.usual_chain)):
         return dict(_by_rows(site, plain if has_product else plain[:1]))
     direct = _direct(site, conv, unit, plain if has_product else plain[:1])
     return dict(itertools.chain(direct, _winograd(site, conv, plain)))
@@ -57,9 +57,9 @@ def _is_worth_fusing(site: Site) -> bool:
 
 
 def _by_rows(site: Site, plain: list[Schedule]) -> Iterator[tuple[Schedule, float]]:
-    span = site.chain.span or site.rows
+    span = site.usual_chain.span or site.rows
     for base, most in itertools.product(plain, _ROWS):
-        is_fixed = site.chain.span or site.root.type.is_static
+        is_fixed = isinstance(site.chain.span, int) or site.root.type.is_static
         schedule = replace(base, rows=_even_part(span, most, 1) if is_fixed else most)
         blocks = site.rows // span * kl.ceil_div(span, schedule.rows)
         yield schedule, _spread(blocks * _block_cost(site.chain, schedule), blocks)
@@ -72,7 +72,10 @@ def _direct(
     tiles = sorted(possible_tiles(unit, conv), key=lambda tile: tile_cost(tile, conv))
     weights = 4 * math.prod(a.taps for a in conv.axes) * conv.inputs * conv.outputs // conv.groups
     for tile, base, most in itertools.product(tiles[:_DIRECT_TILES], plain, _ROWS):
-        rows = _even_part(last.outputs, most, tile.pixels * last.period)
+        grain = tile.pixels * last.period
+        rows = (
+            padded(most, grain) if site.has_unknown_sides else _even_part(last.outputs, most, grain)
+        )
         schedule = replace(base, algorithm="direct", rows=rows, tile=tuple(tile))
         blocks = site.rows // last.outputs * kl.ceil_div(last.outputs, rows)
         fetching = weights * _FAR_BYTE / 4 * (weights > _CACHE)
@@ -91,14 +94,14 @@ def _winograd(
         return
     sizes = [(1, 2, 3, 4) if axis.taps > axis.spacing else (1,) for axis in conv.axes]
     for outputs in itertools.product(*sizes):
-        forms = forms_of(conv, outputs)
+        forms = forms_of(site.convolution or conv, outputs)
         # Rounding grows with each axis, so a third gets at most the smallest form.
         if not forms or max(outputs) == 1 or sum(n > 2 for n in outputs) > 2:
             continue
         area = math.prod(form.outputs for form in forms)
         total = _images(site, conv) * math.prod(tile_counts(conv, forms))
         for base, most, rows in itertools.product(plain, _TILES, _ROWS[1:3]):
-            tiles = _even_part(total, most, base.height)
+            tiles = _even_part(most if site.has_unknown_sides else total, most, base.height)
             rows = area * min(tiles, max(1, rows // area))
             schedule = replace(base, algorithm="winograd", outputs=outputs, tiles=tiles, rows=rows)
             if each := _winograd_cost(conv, forms, schedule):

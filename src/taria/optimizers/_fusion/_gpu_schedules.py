@@ -30,13 +30,13 @@ def gpu_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
     for schedule in _candidates(site, limits):
         memory = gpu_block(schedule).shared_bytes(site.chain, schedule)
         if memory <= limits.shared_mem:
-            span = site.chain.span or site.rows
+            span = site.usual_chain.span or site.rows
             blocks = site.rows // span * kl.ceil_div(span, schedule.rows)
             cost = _split_cost if schedule.algorithm == "split" else _staged_cost
             block = sum(cost(site.chain, step, schedule) for step in products)
             crowding = max(1, memory / schedule.block_size / _MODEST_MEMORY)
             costs[schedule] = block * max(blocks, _BUSY_BLOCKS) * crowding
-    if costs:
+    if costs and not site.has_unknown_sides:  # IREE has no such convolution.
         costs[UNFUSED] = min(costs.values()) * (1.5 if _saves_work(site) else 0.5)
     return costs
 

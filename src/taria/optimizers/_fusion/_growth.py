@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
+from jax.export import is_symbolic_dim
 
 from taria.dsl import bf16, bool_, f16, f32, i8, i16, i32, nearest_codeword, u8, u16, u32
 from taria.kernels._chain._elementwise import ELEMENTWISE, ON_BITS, ON_FLOATS, ON_NUMBERS
@@ -33,6 +34,7 @@ from taria.runtime._types import dtype_name
 from taria.targets import GpuLimits, Target
 from taria.trace import Node, Value
 from taria.trace._graph import BODY, CONSTANT, INPUT
+from taria.trace._symbolic import names_in
 
 _TYPES = (f32, bf16, f16, bool_, i8, i16, i32, u8, u16, u32)
 _WIDEST = 8192  # A block of rows must stay in a cache.
@@ -73,6 +75,11 @@ def may_fuse(node: Node) -> bool:
     return is_elementwise or node.op in HEAVY_OPS or at.is_view(node)
 
 
+def _is_fixed(*factors: Factors) -> bool:
+    """Only the rows of a chain may depend on run-time sizes."""
+    return not names_in(factors)
+
+
 def sites_at(root: Value, around: Surroundings, most_heavy: float) -> Iterator[Site]:
     """One for each way to see the root as rows, such that its columns are written together."""
     views: list[Node] = []
@@ -88,7 +95,7 @@ def sites_at(root: Value, around: Surroundings, most_heavy: float) -> Iterator[S
             written = access = Access(rows, at.along(shape, columns))
             for view in views:
                 written = at.after_permutation(view, written)
-            if at.is_contiguous(written) and isinstance(access.width, int):
+            if at.is_contiguous(written) and _is_fixed(access.columns, written.columns):
                 growth = _Growth(around, most_heavy, private=set(views))
                 if site := growth.grow(_Question(core, access), written, root):
                     yield site
@@ -130,7 +137,8 @@ class _Growth:
             return None
         steps: list[Step] = []
         self._number(last, steps, {})
-        chain = Chain(tuple(steps), written, math.gcd(*self.spans) or None)
+        span = self.spans[0] if names_in(self.spans) else math.gcd(*self.spans) or None
+        chain = Chain(tuple(steps), written, span)
         return Site(chain, tuple(self.tensors), self.weights, root, self.around.target)
 
     def _ops(self, names: Sequence[str]) -> list[_Answer]:
@@ -235,14 +243,16 @@ class _Growth:
         weights = Access(at.placed(rows, strides(1 - side)), at.placed(columns, strides(1 - side)))
         depth = at.along(operands[1 - side], summed[1 - side])
         if (
-            not isinstance(x.width, int)
+            not _is_fixed(x.columns, depth)
             or max(x.width, access.width) > _WIDEST
             or not at.is_contiguous(x)
         ):
             return None
         if any(stride for _, stride in weights.rows):
             span, stride = weights.rows[-1]
-            if stride or span < _FEWEST_SHARING:
+            if stride or (isinstance(span, int) and span < _FEWEST_SHARING):
+                return None
+            if self.spans and not _is_fixed((self.spans[0], span)) and span != self.spans[0]:
                 return None
             self.spans.append(span)
         matrix = self._matrix(node.inputs[1 - side], weights, depth)
@@ -279,16 +289,15 @@ class _Growth:
             and (groups == 1 or not on_gpu)
             and rank > 2
             and weights.is_static
-            and all(isinstance(size, int) for size in x.shape[1:])
             and access == Access(at.along(y.shape, range(rank - 1)), at.along(y.shape, [rank - 1]))
         ):
             return None
         lows = [low for low, _ in conv["padding"]]
         sizes = x.shape[1:-1], y.shape[1:-1], weights.shape[:-2], conv["window_strides"], lows
-        axes = zip(*sizes, conv["lhs_dilation"], conv["rhs_dilation"], strict=True)
+        axes: Any = zip(*sizes, conv["lhs_dilation"], conv["rhs_dilation"], strict=True)
         detail = Convolution(
             0,
-            tuple(Axis(*map(int, axis)) for axis in axes),
+            tuple(Axis._make(n if is_symbolic_dim(n) else int(n) for n in axis) for axis in axes),
             x.shape[-1],
             y.shape[-1],
             int(groups),
@@ -353,7 +362,7 @@ def _whole_rows(node: Node, access: Access, axes: Sequence[int]) -> _Question | 
     rows = at.placed(at.pieces(access.rows, node.types[0].shape), strides)
     own = Access(rows, at.along(source.shape, sorted(axes)))
     is_fine = access.width == 1 and source.dtype == f32 and at.is_contiguous(own)
-    is_fine &= isinstance(own.width, int) and own.width <= _WIDEST
+    is_fine &= _is_fixed(own.columns) and own.width <= _WIDEST
     return _Question(node.inputs[0], own) if is_fine else None
 
 

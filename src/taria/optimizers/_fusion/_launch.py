@@ -20,6 +20,7 @@ from taria.optimizers._fusion._site import Site, stored
 from taria.targets import GpuLimits
 from taria.trace import Node, Op, Value, constant, evaluate
 from taria.trace._rewrite import apply
+from taria.trace._symbolic import names_in
 
 
 def fused_node(site: Site, schedule: Schedule, inputs: Sequence[Value]) -> Node:
@@ -44,6 +45,7 @@ def fused_node(site: Site, schedule: Schedule, inputs: Sequence[Value]) -> Node:
         {"chain": site.chain, "schedule": schedule, "screens": screens},
         ignored=(len(operands) - 1,) if packed else (),
         usual_block_size=schedule.block_size,
+        _sizes=names_in(site.chain),
     )
     attributes = {"chain": str(site.chain), "schedule": str(schedule)}  # For people to read.
     return Node(op, operands, (site.root.type,), attributes, site.root.node.source)

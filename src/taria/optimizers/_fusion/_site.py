@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from jax import lax
@@ -19,6 +19,7 @@ from taria.targets import GpuLimits, Target
 from taria.trace import Graph, Node, Value
 from taria.trace._graph import placeholder
 from taria.trace._rewrite import assemble
+from taria.trace._symbolic import map_sizes, names_in, value_of
 
 _USUAL_ROWS = 4096
 _WIDENINGS = ((bf16, f32), (f16, f32), (i8, i16), (u8, i16))
@@ -45,7 +46,22 @@ class Site:
     @cached_property
     def usual_size(self) -> int:
         """What a size that is unknown is taken to be, in estimates and in tuning."""
-        return max(2, _USUAL_ROWS // self._rows_at(1))
+        least = self._rows_at(1)
+        if self._rows_at(2) == 2 * least:  # As with a batch.
+            return max(2, _USUAL_ROWS // least)
+        powers = [1 << bit for bit in range(1, 25)]
+        return next((n for n in powers if self._rows_at(n) >= _USUAL_ROWS), powers[-1])
+
+    @cached_property
+    def usual_chain(self) -> Chain:
+        """The chain at that size."""
+        sizes = dict.fromkeys(names_in(self.chain), self.usual_size)
+        return map_sizes(self.chain, partial(value_of, values=sizes)) if sizes else self.chain
+
+    @property
+    def has_unknown_sides(self) -> bool:
+        """Whether it is a convolution with run-time sizes besides the batch."""
+        return bool(names_in(self.convolution))
 
     @cached_property
     def rows(self) -> int:

@@ -6,6 +6,7 @@ from jax import Array, lax
 from taria.dsl import f32, i32
 from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
+from taria.trace._symbolic import names_in
 
 CONTRACTIONS = (lax.dot_general_p, lax.conv_general_dilated_p)
 
@@ -14,18 +15,18 @@ CONTRACTIONS = (lax.dot_general_p, lax.conv_general_dilated_p)
 def crop_before_convolving(node: Node, x: Array, weights: Array) -> Array | None:
     """Negative padding becomes a slice. Here it is XLA's CPU backend that goes wrong."""
     padding, dilations = list(node.attributes["padding"]), node.attributes["lhs_dilation"]
-    if all(not isinstance(side, int) or side >= 0 for sides in padding for side in sides):
+    sides = [side for pair in padding for side in pair]
+    if names_in(sides) or min(sides, default=0) >= 0:
         return None
-    kept = [slice(None)] * x.ndim
     spatial = node.attributes["dimension_numbers"].lhs_spec[2:]
     for n, (axis, dilation) in enumerate(zip(spatial, dilations, strict=True)):
         # Dropping one input also drops the holes beside it, some of which must come back.
         drops = [min(side // dilation, 0) for side in padding[n]]
         if x.shape[axis] + sum(drops) < 1:
             return jnp.zeros(node.types[0].shape, node.types[0].dtype)
-        kept[axis] = slice(-drops[0], drops[1] or None)
+        x = lax.slice_in_dim(x, -drops[0], x.shape[axis] + drops[1], axis=axis)
         padding[n] = tuple(s - drop * dilation for s, drop in zip(padding[n], drops, strict=True))
-    return rebind(node, x[tuple(kept)], weights, padding=tuple(padding))
+    return rebind(node, x, weights, padding=tuple(padding))
 
 
 @replaces(lax.conv_general_dilated_p)

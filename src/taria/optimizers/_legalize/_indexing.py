@@ -12,6 +12,7 @@ from taria.dsl import i32
 from taria.errors import UnsupportedError
 from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
+from taria.trace._symbolic import at_most
 
 SCATTERS = (
     lax.scatter_p,
@@ -42,12 +43,8 @@ def _clamp(indices: Array, last: Sequence[Any]) -> tuple[Array, Array]:
 
 def _require_small(node: Node, *arrays: Array) -> None:
     sizes = [math.prod(array.shape) for array in arrays]
-    if not all(isinstance(size, int) and size < _I32_MAX for size in sizes):
-        raise UnsupportedError(
-            f"{node.op.name} needs sizes that are known at compile time and below 2^31",
-            where=node.source,
-            hint="export the model once for each shape",
-        )
+    if any(isinstance(size, int) and size >= _I32_MAX for size in sizes):
+        raise UnsupportedError(f"{node.op.name} needs fewer than 2^31 elements", where=node.source)
 
 
 @replaces(lax.gather_p)
@@ -83,7 +80,7 @@ def flatten_scatters(node: Node, target: Array, indices: Array, updates: Array) 
     IREE writes wherever an index points, and rejects many layouts of windows.
     """
     _require_small(node, target, updates)
-    if not updates.size or not target.size:
+    if updates.size == 0 or target.size == 0:
         return target
     positions, in_range = _positions(node, target.shape, indices, updates.shape)
     is_clipped = node.attributes["mode"] is Mode.CLIP
@@ -101,9 +98,13 @@ def flatten_scatters(node: Node, target: Array, indices: Array, updates: Array) 
         indices_are_sorted=False,
         # Writes may race for the spare slot, since it is never read. A lone update counts as
         # not unique: in SPIR-V every thread would make it.
-        unique_indices=node.attributes["unique_indices"] and not is_clipped and updates.size > 1,
+        unique_indices=node.attributes["unique_indices"]
+        and not is_clipped
+        and at_most(2, updates.size),
     )
-    result = lax.optimization_barrier(scattered)[:-1].reshape(target.shape)
+    result = lax.slice(lax.optimization_barrier(scattered), [0], [target.size]).reshape(
+        target.shape
+    )
     # IREE cannot fuse a slice of one element into an op of higher rank.
     return lax.optimization_barrier(result) if target.size == 1 else result
 

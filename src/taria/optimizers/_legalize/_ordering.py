@@ -26,7 +26,7 @@ def accumulate_by_doubling(node: Node, x: Array) -> Array | None:
     """Hillis and Steele's scan: log n steps, where IREE would sum every prefix afresh."""
     axis, reverse = node.attributes["axis"], node.attributes["reverse"]
     if not isinstance(length := x.shape[axis], int):
-        return None
+        return _accumulate_in_loop(node, x)
     part = partial(lax.slice_in_dim, axis=axis)
     for step in range(max(length - 1, 0).bit_length()):
         gap = 1 << step
@@ -35,6 +35,20 @@ def accumulate_by_doubling(node: Node, x: Array) -> Array | None:
         # Fused, the steps would read each input once for every path that leads to it.
         x = lax.optimization_barrier(lax.concatenate(pieces, axis))
     return x
+
+
+def _accumulate_in_loop(node: Node, x: Array) -> Array:
+    """The same steps, for a length that is known only at run time."""
+    axis, reverse = node.attributes["axis"], node.attributes["reverse"]
+    length = jnp.asarray(x.shape[axis], i32)
+
+    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        gap, x = state
+        partner = lax.broadcasted_iota(i32, x.shape, axis) + (gap if reverse else -gap)
+        combined = _RUNNING[node.op](jnp.take_along_axis(x, partner, axis, mode="clip"), x)
+        return 2 * gap, jnp.where((partner >= 0) & (partner < length), combined, x)
+
+    return lax.while_loop(lambda state: state[0] < length, step, (jnp.int32(1), x))[1]
 
 
 @replaces(lax.top_k_p)

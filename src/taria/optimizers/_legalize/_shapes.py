@@ -1,13 +1,15 @@
 """Ops that only move data, and tensors that hold none."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from taria.optimizers._legalize._contractions import CONTRACTIONS
-from taria.trace import Graph, Node, Value, constant, expand, replaces, rewrite
+from taria.runtime import TensorType
+from taria.trace import Graph, Node, Value, expand, replaces, rewrite
 from taria.trace._evaluate import rebind
 from taria.trace._graph import CONSTANT
 
@@ -16,16 +18,20 @@ def skip_empty_work(graph: Graph) -> Graph:
     """IREE divides by sizes, and dies of a zero. An empty result needs no op, nor an empty sum."""
 
     def rule(node: Node) -> Sequence[Value] | None:
-        is_plain = all(type.is_static and isinstance(type.dtype, np.dtype) for type in node.types)
+        is_plain = all(isinstance(type.dtype, np.dtype) for type in node.types)
         if node.op is CONSTANT or not is_plain:
             return None
         if all(0 in type.shape for type in node.types):
-            return [constant(np.zeros(type.shape, type.dtype)) for type in node.types]
+            return expand(node, lambda *_: [_empty(type) for type in node.types])
         if node.op in CONTRACTIONS and any(0 in value.type.shape for value in node.inputs):
             return expand(node, lambda *_: jnp.zeros(node.types[0].shape, node.types[0].dtype))
         return None
 
     return rewrite(graph, rule)
+
+
+def _empty(type: TensorType) -> Any:
+    return (np if type.is_static else jnp).zeros(type.shape, type.dtype)
 
 
 @replaces(lax.rev_p)
