@@ -96,6 +96,8 @@ LAYOUTS = {
     "halves": (lambda x: (x[: x.shape[0] // 2], x[x.shape[0] // 2 :], *jnp.split(x, 2, 1)), TOKENS),
     "zeros": (lambda x: pad(x, (1, -x.shape[1] % 8), (0, 2), constant_values=3.0), IMAGE),
     "twins": (lambda x: (pad(x, (1, x.shape[1])), pad(-x, (x.shape[1], 1))), SIGNAL),
+    "nothing": (lambda x: (x[5:], x[5:].sum(0), x[5:] @ BOOK.T, jnp.vstack([x[5:], x])), TOKENS),
+    "tiles": (lambda x: (jnp.tile(x, (2, 3)), *jnp.unstack(x[:, :2], axis=1)), TOKENS),
     "edge": (lambda x: pad(x, (0, -x.shape[1] % 8), (0, -x.shape[2] % 8), mode="edge"), IMAGE),
     "reflect": (lambda x: pad(x, (2, 1), (1, 2), mode="reflect"), IMAGE),
     "holes": (lambda x: lax.pad(x, 1.0, [(-1, x.shape[0] % 3 - 1, 2), (0, 0, 0)]), TOKENS),

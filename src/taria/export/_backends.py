@@ -10,6 +10,7 @@ from iree.compiler import ir
 from taria.export import (
     _barriers,
     _dynamic,
+    _empty,
     _joins,
     _launch,
     _metal,
@@ -35,6 +36,7 @@ class Unit:
     kernels: Mapping[str, KernelChoice]  # By the name of the composite.
     block_size: int | None
     flags: tuple[str, ...]
+    may_be_empty: bool = False  # Whether a size that is unknown may turn out to be 0.
 
 
 @dataclass
@@ -91,6 +93,10 @@ def _has_block_size(job: Job) -> bool:
     return job.on_gpu and bool(job.unit.block_size)
 
 
+def _has_empty_launches(job: Job) -> bool:
+    return job.on_gpu and job.unit.may_be_empty
+
+
 def _is_tuned_for_cpu(job: Job) -> bool:
     return job.optimize and not job.on_gpu
 
@@ -109,7 +115,7 @@ def _forbid_spills(module: ir.Module, job: Job) -> None:
 
 
 def _find_branches(module: ir.Module, job: Job) -> None:
-    job.has_branches = _joins.has_branches(module)
+    job.has_branches = _joins.has_branches(module) or _has_empty_launches(job)
 
 
 def _mend_metal(module: ir.Module, job: Job) -> None:
@@ -132,6 +138,7 @@ _PASSES = (
     Pass("executable-targets", _forbid_spills, _on("cuda")),
     Pass("executable-targets", _find_branches),
     Pass("executable-targets", _plain(_waiting.add_waiting_twins)),
+    Pass("hal", _plain(_empty.skip_empty_launches), _has_empty_launches),
     Pass("hal", _mend_metal, _on("metal")),
     Pass("vm", _plain(_joins.pad_joins), lambda job: job.has_branches),
 )

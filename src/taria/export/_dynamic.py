@@ -30,7 +30,7 @@ def lower_dynamic_ops(module: ir.Module) -> None:
 
 def _has_unknown_sizes(operation: ir.OpView) -> bool:
     is_fixed = all(each.type.has_static_shape for each in (*operation.operands, *operation.results))
-    return not (is_fixed and operation.name == "stablehlo.dynamic_update_slice")
+    return not is_fixed or operation.name != "stablehlo.dynamic_update_slice"
 
 
 def _keep_sizes(barrier: ir.OpView) -> None:
@@ -88,21 +88,6 @@ def _slice(_: ir.OpView, type: ir.RankedTensorType, x: ir.Value, *bounds: ir.Val
     )
 
 
-def _pad(
-    _: ir.OpView, type: ir.RankedTensorType, x: ir.Value, value: ir.Value, *amounts: ir.Value
-) -> ir.Value:
-    """No amount is negative: a pass has cut those ends off."""
-    lows, highs, gaps = map(_indices, amounts)
-    zero, one, sizes = index_constant(0), index_constant(1), []
-    for size, low, high, gap in zip(_sizes_of(x), lows, highs, gaps, strict=True):
-        spaces = arith.muli(arith.maxsi(arith.subi(size, one), zero), gap)
-        sizes.append(arith.addi(arith.addi(size, spaces), arith.addi(low, high)))
-    empty = tensor.EmptyOp(_mixed(type, sizes), type.element_type)
-    filled = linalg.fill(tensor.extract(value, []), outs=[empty])
-    steps, open = [arith.addi(gap, one) for gap in gaps], [_DYNAMIC] * type.rank
-    return tensor.insert_slice(x, filled, lows, unknown_sizes(x), steps, open, x.type.shape, open)
-
-
 def _update(
     _: ir.OpView, type: ir.RankedTensorType, x: ir.Value, window: ir.Value, *starts: ir.Value
 ) -> ir.Value:
@@ -120,6 +105,5 @@ _LOWERINGS: dict[str, Callable[..., ir.Value]] = {
     "dynamic_reshape": _reshape,
     "dynamic_broadcast_in_dim": _broadcast,
     "real_dynamic_slice": _slice,
-    "dynamic_pad": _pad,
     "dynamic_update_slice": _update,
 }

@@ -10,9 +10,10 @@ from taria.kernels import _codewords
 from taria.kernels._rans import _decode, _encode
 from taria.lang import KernelChoice
 from taria.optimizers._codewords import search_in_f32
-from taria.optimizers._conv import convolve_channels_last, pad_output_channels
+from taria.optimizers._conv import convolve_channels_last, fold_padding, pad_output_channels
 from taria.optimizers._core import CORE_PASSES
 from taria.optimizers._fusion import fuse
+from taria.optimizers._layout import sink_transposes
 from taria.optimizers._legalize import (
     _bf16,
     _contractions,
@@ -50,14 +51,12 @@ LEGALIZATIONS = (
     (_ordering.accumulate_by_doubling, _IREE),
     (_ordering.top_k_by_sorting, _IREE),
     (_ordering.sort_by_network, _IREE),
-    (_dynamic.reverse_by_gathering, _IREE),
     (_indexing.flatten_scatters, _IREE),
     (_indexing.clamp_gathers, _IREE),
     (_indexing.clamp_dynamic_slices, _IREE),
     (_dynamic.gather_plainly, _IREE),
     (_dynamic.convolve_plainly, _IREE),
     (_dynamic.pool_by_slices, _IREE),
-    (_dynamic.crop_before_padding, _IREE),
     (_dynamic.multiply_as_matrices, _IREE),
     (_contractions.trim_to_last_window, _IREE),
     (_contractions.split_grouped_convolutions, _SPIRV),
@@ -68,6 +67,8 @@ LEGALIZATIONS = (
     (_long_loops.split_long_searches, _SPIRV),
     (_long_loops.split_long_reductions, _SPIRV),
     (_long_loops.split_long_scatters, _SPIRV),
+    (_dynamic.spell_out_splits_and_stacks, _IREE),
+    (_dynamic.copy_plainly, _IREE),
     (_shapes.reverse_as_signed, _IREE),
     (_in_place.copy_before_updating, _IREE),
     (_fences.fence_casts_into_contractions, _IREE),
@@ -110,21 +111,14 @@ def _legalizer(target: Target) -> Optimizer:
 def _kernels(target: Target) -> Optimizer:
     unit = target.hardware if isinstance(target.hardware, VectorUnit) else None
     lanes = {"lanes": unit.width // 4 if unit else 1}
-    before = [partial(convolve_channels_last, always=bool(unit))]
+    slices = [gathers_to_slices, scatters_to_updates, drop_empty_pieces]
+    layouts = [fold_padding, partial(convolve_channels_last, always=bool(unit)), sink_transposes]
     after = [pad_output_channels] if target.family in _SPIRV else []
     search = KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
     return Optimizer(
         name="kernels",
         dag=[search_in_f32],
-        late_dag=[
-            gathers_to_slices,
-            scatters_to_updates,
-            drop_empty_pieces,
-            *before,
-            *CORE_PASSES,
-            partial(fuse, target=target),
-            *after,
-        ],
+        late_dag=[*slices, *layouts, *CORE_PASSES, partial(fuse, target=target), *after],
         kernels={nearest_codeword: search},
         speed_only=True,
     )

@@ -1,6 +1,7 @@
 """Putting convolutions in the form that the CPU's kernels take, or the better of IREE's own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,13 +9,15 @@ from jax import Array, lax
 from taria.dsl import bf16, f16, f32, i16
 from taria.optimizers._fusion._growth import channels_last
 from taria.optimizers._legalize._dynamic import has_unknown_sides
-from taria.trace import Node, replaces
+from taria.optimizers._precision._norms import scalar_constant
+from taria.trace import Graph, Node, Value, replaces, rewrite
 from taria.trace._evaluate import rebind
+from taria.trace._symbolic import at_most
 
 
 @replaces(lax.conv_general_dilated_p)
 def convolve_channels_last(node: Node, x: Array, weights: Array, *, always: bool) -> Array | None:
-    """And in f32, if in floats. Fusion then cancels the transposes between layers.
+    """And in f32, if in floats. `sink_transposes` then cancels those between layers.
 
     Unless `always`, those that IREE can compile stay as they are.
     """
@@ -32,6 +35,40 @@ def convolve_channels_last(node: Node, x: Array, weights: Array, *, always: bool
     summed_in = f32 if is_float else node.types[0].dtype
     y = rebind(node, x, weights, dimension_numbers=wanted, preferred_element_type=summed_in)
     return jnp.moveaxis(y, range(y.ndim), _channels_last(y_layout)).astype(node.types[0].dtype)
+
+
+def fold_padding(graph: Graph) -> Graph:
+    """Zeros that are added for a convolution become its own padding, which is never stored."""
+
+    def rule(node: Node) -> Sequence[Value] | None:
+        if (
+            node.op is not lax.conv_general_dilated_p
+            or (pad := node.inputs[0].node).op is not lax.pad_p
+        ):
+            return None
+        conv, (x, value) = node.attributes, pad.inputs
+        batch, channels, *sides = (
+            pad.attributes["padding_config"][n] for n in conv["dimension_numbers"].lhs_spec
+        )
+        is_plain = all(
+            at_most(0, low) and at_most(0, high) and not holes for low, high, holes in sides
+        )
+        if (
+            not is_plain
+            or any(batch + channels)
+            or max(conv["lhs_dilation"]) > 1
+            or scalar_constant(value) != 0
+        ):
+            return None
+        padding = tuple(
+            (low + more[0], high + more[1])
+            for (low, high), more in zip(conv["padding"], sides, strict=True)
+        )
+        return replace(
+            node, inputs=(x, node.inputs[1]), attributes={**conv, "padding": padding}
+        ).results
+
+    return rewrite(graph, rule)
 
 
 @replaces(lax.conv_general_dilated_p)

@@ -8,6 +8,7 @@ from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
+from jax.export import is_symbolic_dim
 
 from taria._version import __version__
 from taria.dsl import f32
@@ -37,7 +38,7 @@ from taria.trace import Granularity, Graph, decompose, from_tape
 from taria.trace._composite import composite_names
 from taria.trace._policy import expose_bodies
 from taria.trace._precision import precision_of
-from taria.trace._symbolic import constraints_on
+from taria.trace._symbolic import at_most, constraints_on
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +155,15 @@ class Build:
         composites = composite_names(graphs.values())
         nodes = [node for graph in graphs.values() for node in graph.walk()]
         kernels = {composites[n.op]: k for n in nodes if (k := plan.kernel_for(n))}  # type: ignore[index]
-        return Unit(self._emit(graphs, locations=True, weights=weights), kernels, block_size, flags)
+        sizes = {size for node in nodes for type in node.types for size in type.shape}
+        may_be_empty = any(is_symbolic_dim(size) and not at_most(1, size) for size in sizes)
+        return Unit(
+            self._emit(graphs, locations=True, weights=weights),
+            kernels,
+            block_size,
+            flags,
+            may_be_empty,
+        )
 
     def _optimized(self, entry: Entry) -> Graph:
         plan = self._plan_for(self.target and within_budget(self.target, entry))

@@ -2,20 +2,22 @@
 
 import itertools
 import math
-from functools import reduce
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from taria.dsl import i32
 from taria.kernels._conv._plain import plain_conv
+from taria.kernels._copy import Box, Span, copy_boxes
 from taria.kernels._gather import plain_gather
 from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
-from taria.trace._symbolic import at_most, names_in
+from taria.trace._symbolic import names_in
 
+_MAX_PIECES = 14  # A GPU binds at most 16 tensors.
 _POOLS: dict[Any, Any] = {
     lax.reduce_window_sum_p: lax.add,
     lax.reduce_window_max_p: lax.max,
@@ -84,34 +86,69 @@ def multiply_as_matrices(node: Node, left: Array, right: Array) -> Array | None:
     return product.reshape(node.types[0].shape)
 
 
-@replaces(lax.pad_p)
-def crop_before_padding(node: Node, x: Array, value: Array) -> Array | None:
-    """Pad by what is positive, then slice off what is negative."""
-    edges = node.attributes["padding_config"]
-    is_positive = all(at_most(0, side) for sides in edges for side in sides)
-    if is_positive or (node.types[0].is_static and node.inputs[0].type.is_static):
+@replaces(lax.slice_p, lax.pad_p, lax.rev_p, lax.concatenate_p)
+def copy_plainly(node: Node, *inputs: Array) -> Array | None:
+    """IREE rejects some of these, and on Vulkan may join the wrong pieces."""
+    (result,) = node.types
+    if _is_static(node) or not isinstance(result.dtype, np.dtype) or not result.shape:
         return None
-    positive = [
-        (jax.core.max_dim(low, 0), jax.core.max_dim(high, 0), gap) for low, high, gap in edges
-    ]
-    starts = [own[0] - wanted[0] for own, wanted in zip(positive, edges, strict=True)]
-    stops = [start + size for start, size in zip(starts, node.types[0].shape, strict=True)]
-    return lax.slice(lax.pad(x, value, positive), starts, stops)
+    if not any(map(any, _boxes(node, inputs))):
+        return inputs[0]
+    while len(inputs) > _MAX_PIECES:
+        inputs = _copied(node, inputs[:_MAX_PIECES]), *inputs[_MAX_PIECES:]
+    return _copied(node, inputs)
 
 
-@replaces(lax.rev_p)
-def reverse_by_gathering(node: Node, x: Array) -> Array | None:
-    if node.types[0].is_static:
+def _copied(node: Node, inputs: Sequence[Array]) -> Array:
+    if jnp.iscomplexobj(inputs[0]):
+        return lax.complex(
+            *(_copied(node, list(map(part, inputs))) for part in (lax.real, lax.imag))
+        )
+    return copy_boxes(partial(rebind, node), _boxes(node, inputs), *inputs)
+
+
+def _boxes(node: Node, inputs: Sequence[Array]) -> list[Box]:
+    shape, attributes = inputs[0].shape, node.attributes
+    if node.op is lax.concatenate_p:
+        along = attributes["dimension"]
+        lows = itertools.accumulate((x.shape[along] for x in inputs), initial=0)
+        spans = [Span(x.shape[along], low=low) for x, low in zip(inputs, lows, strict=False)]
+        return [
+            tuple(span if axis == along else None for axis in range(len(shape))) for span in spans
+        ]
+    if node.op is lax.pad_p:
+        edges = zip(shape, attributes["padding_config"], strict=True)
+        spans = [Span(size, low=low, gap=holes + 1) for size, (low, _, holes) in edges]
+    elif node.op is lax.rev_p:
+        axes = attributes["dimensions"]
+        spans = [Span(n, n - 1, -1) if axis in axes else Span(n) for axis, n in enumerate(shape)]
+    else:
+        steps = attributes["strides"] or [1] * len(shape)
+        spans = list(map(Span, node.types[0].shape, attributes["start_indices"], steps))
+    sides = zip(spans, shape, node.types[0].shape, strict=True)
+    return [tuple(None if span == Span(size) == Span(own) else span for span, size, own in sides)]
+
+
+@replaces(lax.split_p, lax.stack_p, lax.unstack_p)
+def spell_out_splits_and_stacks(node: Node, *inputs: Array) -> Array | list[Array] | None:
+    if _is_static(node):
         return None
-    for axis in node.attributes["dimensions"]:
-        last = jnp.asarray(x.shape[axis] - 1, i32)
-        x = jnp.take(x, last - lax.iota(i32, x.shape[axis]), axis, mode="clip")
-    return x
+    (x, *_), axis = inputs, node.attributes["axis"]
+    if node.op is lax.stack_p:
+        return lax.concatenate([lax.expand_dims(each, [axis]) for each in inputs], axis)
+    if node.op is lax.unstack_p:
+        return [lax.index_in_dim(x, n, axis, keepdims=False) for n in range(len(node.types))]
+    ends = itertools.accumulate(node.attributes["sizes"], initial=0)
+    return [lax.slice_in_dim(x, *each, axis=axis) for each in itertools.pairwise(ends)]
+
+
+def _is_static(node: Node) -> bool:
+    return all(value.type.is_static for value in (*node.inputs, *node.results))
 
 
 @replaces(lax.gather_p)
 def gather_plainly(node: Node, table: Array, indices: Array) -> Array | None:
-    if all(value.type.is_static for value in (*node.inputs, *node.results)):
+    if _is_static(node):
         return None
     if jnp.iscomplexobj(table):
         parts = (plain_gather(x, indices, **node.attributes) for x in (table.real, table.imag))
