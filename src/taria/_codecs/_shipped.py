@@ -21,7 +21,7 @@ def cached_build(
     weights: Path,
     target: Target,
     function: str | None = None,
-    sizes: Sequence[int] | None = None,
+    sizes: Sequence[int | str] | None = None,
 ) -> Module:
     """A shipped model file's module, with one function or with all."""
 

@@ -44,7 +44,7 @@ def export_model(
     functions: Sequence[str] | None = None,
     weights: PathLike | None = None,
     parameters: bool = False,
-    sizes: Sequence[int] | None = None,
+    sizes: Sequence[int | str] | None = None,
     dtype: Any = None,
     kernels: PathLike | None = None,
     optimize: bool = True,

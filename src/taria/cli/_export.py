@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from taria.cli._compress import WeightsOption
-from taria.cli._parse import parse_sizes
+from taria.cli._parse import parse_codec_sizes
 from taria.cli._progress import working
 from taria.cli._targets import ArchOption, TargetsOption, split_targets
 from taria.targets._stage import Stage
@@ -16,7 +16,7 @@ from taria.targets._tuning import FILE_NAME
 
 SizeOption = Annotated[
     str | None,
-    typer.Option(metavar="H,W", help="Of a codec's input. Default: 512,512 in two dimensions."),
+    typer.Option(metavar="H,W", help="Of a codec's input, or `any`. Default: 512,512 in 2-D."),
 ]
 DtypeOption = Annotated[str | None, typer.Option(help="Convert an f32 model to bf16 or f16.")]
 
@@ -82,7 +82,7 @@ def export(
             functions=functions,
             weights=weights,
             parameters=parameters,
-            sizes=parse_sizes(size),
+            sizes=parse_codec_sizes(size),
             dtype=dtype,
             kernels=kernels,
             optimize=optimize,

@@ -1,6 +1,7 @@
 """Numbers, sizes and bounds, as people type them."""
 
 import re
+from collections.abc import Sequence
 
 from taria.errors import ArgumentError
 
@@ -33,3 +34,7 @@ def parse_sizes(text: str | None, option: str = "--size") -> list[int] | None:
     if not all(re.fullmatch(r"[1-9][0-9]{0,17}", size) for size in sizes):
         raise ArgumentError(f"{option} takes whole numbers from 1, such as 512,768, not {text!r}")
     return list(map(int, sizes))
+
+
+def parse_codec_sizes(text: str | None) -> Sequence[int | str] | None:
+    return "any" if text and text.strip().lower() == "any" else parse_sizes(text)

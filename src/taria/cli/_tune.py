@@ -10,7 +10,7 @@ import typer
 
 from taria.cli._compress import WeightsOption
 from taria.cli._export import DtypeOption, SizeOption
-from taria.cli._parse import parse_sizes
+from taria.cli._parse import parse_codec_sizes
 from taria.cli._progress import step_progress
 from taria.cli._targets import ArchOption, explain_auto
 from taria.targets import get_target
@@ -36,7 +36,7 @@ def tune(
     from taria import tuning
 
     explain_auto(target)
-    hardware, sizes = get_target(target, arch), parse_sizes(size)
+    hardware, sizes = get_target(target, arch), parse_codec_sizes(size)
     path = output or Path(model).parent / FILE_NAME
     total = math.ceil(budget) if math.isfinite(budget) else 0
     with redirect_stdout(sys.stderr), step_progress("tuning", total) as show:

@@ -1,8 +1,9 @@
 """Where IREE's queue-ordered allocations do harm, making plain ones instead."""
 
 from iree.compiler import ir
-from iree.compiler.dialects import stream
+from iree.compiler.dialects import arith, stream
 
+from taria.export._arithmetic import index_constant
 from taria.export._mlir import walk
 
 _LARGE = 1 << 20
@@ -18,8 +19,8 @@ def reuse_scratch_memory(module: ir.Module) -> None:
     for function in module.body.operations:
         if function.operation.name == "util.func":
             for operation in list(function.regions[0].blocks[0]):
-                if isinstance(operation, stream.ResourceAllocaOp) and _is_large(operation):
-                    _allocate_directly(operation)
+                if isinstance(operation, stream.ResourceAllocaOp):
+                    _allocate_for_reuse(operation)
 
 
 def allocate_outside_queue(module: ir.Module) -> None:
@@ -45,11 +46,19 @@ def free_by_reference_in_branches(module: ir.Module) -> None:
                     _erase_keeping_order(operation.opview)
 
 
-def _is_large(alloca: stream.ResourceAllocaOp) -> bool:
-    # A size that varies would fill the cache with buffers that never fit again.
-    size = alloca.storage_size.owner
-    is_fixed = getattr(size, "name", None) == "arith.constant"
-    return is_fixed and size.attributes["value"].value >= _LARGE
+def _allocate_for_reuse(alloca: stream.ResourceAllocaOp) -> None:
+    size = alloca.storage_size
+    if getattr(size.owner, "name", None) != "arith.constant":
+        # The cache reuses only equal sizes, so round up to a power of two. What is spare is never
+        # touched, and so takes no memory.
+        with alloca.location, ir.InsertionPoint(alloca):
+            below = arith.subi(arith.maxui(size, index_constant(1)), index_constant(1))
+            for bit in range(6):
+                below = arith.ori(below, arith.shrui(below, index_constant(1 << bit)))
+            alloca.operands[0] = arith.addi(below, index_constant(1))
+        _allocate_directly(alloca)
+    elif size.owner.attributes["value"].value >= _LARGE:
+        _allocate_directly(alloca)
 
 
 def _allocate_directly(alloca: stream.ResourceAllocaOp) -> None:

@@ -81,10 +81,11 @@ class Weights:
             return operation.attributes["backend_config"].value if is_ours else None
         if operation.name != "stablehlo.constant":
             return None
-        type, value = plain_type(operation.result.type), operation.attributes["value"]
+        type = plain_type(operation.result.type)
         if math.prod(type.shape) < _MIN_ELEMENTS or str(type.element_type) not in _ELEMENTS:
             return None
-        if not (digits := re.match(r'dense<"0x(\w+)"', str(value))):  # It is one number throughout.
+        digits = re.match(r'dense<"0x(\w+)"', str(operation.attributes["value"]))
+        if not digits:  # It is one number throughout.
             return None
         data = np.frombuffer(bytes.fromhex(digits[1]), f"u{type.element_type.width // 8}")
         return self._add(data.reshape(type.shape))

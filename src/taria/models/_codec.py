@@ -16,6 +16,7 @@ from taria.models._coder import LatentCoder, Read
 from taria.nn._checks import checked
 
 _DEFAULT_SIDES = {1: 1 << 16, 2: 512, 3: 64}
+_SIDE_NAMES = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
 
 
 class Estimate(NamedTuple):
@@ -95,24 +96,36 @@ class Codec(nnx.Module):
     def _analyse_eagerly(self, samples: ArrayLike) -> Array:
         return jax.jit(lambda model, x: model.analyse(x))(self, samples)
 
-    def _entry_points(self, sizes: Sequence[int] | None) -> dict[str, Callable[..., Any]]:
-        """Those of an exported module, which takes one sample of these sizes."""
-        sizes = [_DEFAULT_SIDES.get(self.rank, 16)] * self.rank if sizes is None else sizes
+    def _entry_points(self, sizes: Sequence[int | str] | None) -> dict[str, Callable[..., Any]]:
+        """Those of an exported module, which takes one sample of these sizes.
+
+        A size may be a name, and "any" names them all. The decoders then learn the sizes from a
+        second argument, `like`: an empty array [*sizes, 0] of u8.
+        """
+        if sizes is None:
+            sizes = [_DEFAULT_SIDES.get(self.rank, 16)] * self.rank
+        elif isinstance(sizes, str) and sizes == "any":
+            sizes = _SIDE_NAMES.get(self.rank, [f"side{n}" for n in range(self.rank)])
         if len(sizes) != self.rank:
             raise ModelError(f"the codec takes {self.rank} size(s), not {len(sizes)}")
-        shape, tensor = (1, *sizes, self.channels), Tensor.__class_getitem__
+        tensor = Tensor.__class_getitem__
+
+        def shape(like: Any) -> tuple[Any, ...]:
+            return 1, *(sizes if like is None else like.shape[:-1]), self.channels
 
         def compress(x: Any) -> Any:
             return self.compress(x[None])
 
-        def decompress(data: Any) -> Any:
-            x, end = self.decompress(data, shape)
+        def decompress(data: Any, like: Any = None) -> Any:
+            x, end = self.decompress(data, shape(like))
             return x[0], end
 
-        def read(data: Any) -> Any:
-            latents, symbols, end = self.read(data, shape)
+        def read(data: Any, like: Any = None) -> Any:
+            latents, symbols, end = self.read(data, shape(like))
             return Read(latents[0], symbols[0], end)
 
-        compress.__annotations__ = {"x": tensor((f32, *shape[1:]))}
+        compress.__annotations__ = {"x": tensor((f32, *sizes, self.channels))}
         decompress.__annotations__ = read.__annotations__ = {"data": tensor((u8, "size"))}
+        if any(isinstance(size, str) for size in sizes):
+            read.__annotations__["like"] = tensor((u8, *sizes, 0))
         return {each.__name__: gpu.kernel(each) for each in (compress, decompress, read)}

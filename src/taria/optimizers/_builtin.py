@@ -1,6 +1,7 @@
 """The optimizers that ship with Taria."""
 
 from functools import partial
+from typing import Any
 
 from taria.dsl import nearest_codeword
 from taria.dsl._rans._decode import rans_decode
@@ -112,7 +113,11 @@ def _kernels(target: Target) -> Optimizer:
     unit = target.hardware if isinstance(target.hardware, VectorUnit) else None
     lanes = {"lanes": unit.width // 4 if unit else 1}
     slices = [gathers_to_slices, scatters_to_updates, drop_empty_pieces]
-    layouts = [fold_padding, partial(convolve_channels_last, always=bool(unit)), sink_transposes]
+    layouts: list[Any] = [
+        fold_padding,
+        partial(convolve_channels_last, always=bool(unit)),
+        sink_transposes,
+    ]
     after = [pad_output_channels] if target.family in _SPIRV else []
     search = KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
     return Optimizer(

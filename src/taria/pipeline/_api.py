@@ -29,7 +29,7 @@ def compile(
     flags: Sequence[str] = (),
     allow_inexact: bool = False,
     weights: PathLike | None = None,
-    sizes: Sequence[int] | None = None,
+    sizes: Sequence[int | str] | None = None,
     kernels: PathLike | None = None,
     registry: Registry = default_registry,
 ) -> Module:
@@ -47,6 +47,7 @@ def compile(
             decode only on the device that made them.
         weights: For a model file: a file to use in place of the one that it loads.
         sizes: For a model file that defines `codec`: those of the input, without its channels.
+            "any", or a name in place of a number, leaves them to run time.
         kernels: What `taria tune` wrote. The default is a KERNEL.toml beside a model file.
         registry: Where the target's optimizers come from.
     """
@@ -65,7 +66,7 @@ def lower(
     optimize: bool = True,
     allow_inexact: bool = False,
     weights: PathLike | None = None,
-    sizes: Sequence[int] | None = None,
+    sizes: Sequence[int | str] | None = None,
     kernels: PathLike | None = None,
     registry: Registry = default_registry,
 ) -> str:

@@ -23,7 +23,7 @@ def trace_model(
     name: str | None = None,
     *,
     weights: PathLike | None = None,
-    sizes: Sequence[int] | None = None,
+    sizes: Sequence[int | str] | None = None,
     only: Sequence[str] | None = None,
 ) -> list[Entry]:
     """`weights` stand for those that a model file loads. `sizes` are those of a codec's input."""
@@ -57,7 +57,7 @@ def trace_model(
 
 
 def _functions(
-    file: ModuleType, path: PathLike, weights: PathLike | None, sizes: Sequence[int] | None
+    file: ModuleType, path: PathLike, weights: PathLike | None, sizes: Sequence[int | str] | None
 ) -> dict[str, Callable[..., Any]]:
     if functions := entry_points(file):
         if sizes is not None:

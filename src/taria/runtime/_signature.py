@@ -88,12 +88,12 @@ def check_call(
         for (name, tree), arg in zip(signature.parameters.items(), args, strict=True)
         for label, expected, value in _nest.flatten(tree, arg, f"{signature.name}: {name}")
     ]
-    if not _allows(signature, sizes):
+    if not allows(signature, sizes):
         raise _unfit_sizes(signature, sizes)
     return arrays
 
 
-def _allows(signature: Signature, sizes: Mapping[str, int]) -> bool:
+def allows(signature: Signature, sizes: Mapping[str, int]) -> bool:
     return all(evaluate_size(each, sizes, min, max) >= 0 for each in signature._constraints)
 
 

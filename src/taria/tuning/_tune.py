@@ -57,7 +57,7 @@ def tune(
     kernels: PathLike | None = None,
     dtype: Any = None,
     weights: PathLike | None = None,
-    sizes: Sequence[int] | None = None,
+    sizes: Sequence[int | str] | None = None,
     on_trial: Callable[[float, str], None] = lambda elapsed, kernel: None,
 ) -> list[TunedKernel]:
     """Time schedules for a model's kernels, and record the fastest. The rest is as in `compile`.

@@ -1,14 +1,16 @@
 """Learned codecs, whose training sets their error. See docs/design/trz.md."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from taria._codecs._learned._arrays import LearnedArrays
+from taria._codecs._learned._arrays import LearnedArrays, Sizes
 from taria._codecs._learned._values import Geometry, Range, padded, range_of, to_unit
 from taria._codecs._registration import Registration
 from taria._codecs._shipped import MODEL_FILES, cached_build
-from taria._container import Shape
 from taria._files import read_bytes
+from taria._sizes import as_multiple
 from taria._weights import hash_weights, shipped_path
 from taria.runtime import Function, Module
 from taria.targets import Target
@@ -19,7 +21,7 @@ __all__ = ["IMAGE_1", "Geometry", "Range", "from_codec", "padded", "range_of", "
 def from_codec(codec: Any, digest: bytes, target: Target) -> LearnedArrays:
     """For a `taria.models.Codec`."""
 
-    def compile(function: str, tile: Shape) -> Function:
+    def compile(function: str, tile: Sizes) -> Function:
         from taria import pipeline
 
         return pipeline.compile(codec._entry_points(tile)[function], target=target)[function]
@@ -34,18 +36,25 @@ def _from_module(module: Module, digest: bytes) -> LearnedArrays | None:
         if (len(signature.inputs), len(signature.outputs)) == (1, 2):
             (tile,) = signature.inputs
     elif "decompress" in module:
-        tile = module["decompress"].signature.outputs[0]
-    if tile is None or not tile.is_static or len(tile.shape) < 2:
+        signature = module["decompress"].signature
+        tile = signature.outputs[0]
+        if len(signature.inputs) == 2:  # Its second input gives the sizes.
+            tile = replace(tile, shape=(*signature.inputs[1].shape[:-1], tile.shape[-1]))
+    if tile is None or len(tile.shape) < 2 or not isinstance(tile.shape[-1], int):
         return None
     *sizes, channels = tile.shape
-    geometry = Geometry(len(sizes), channels, stride=1)
-    return LearnedArrays(digest, geometry, lambda function, _: module[function], tuple(sizes))
+    multiples = [each for size in sizes if (each := as_multiple(str(size)))]
+    if multiples and len({each.name for each in multiples}) < len(sizes):
+        return None  # Some sizes are fixed, or tied to each other.
+    geometry = Geometry(len(sizes), channels, math.lcm(*(each.factor for each in multiples)))
+    only_tile = None if multiples else tuple(sizes)
+    return LearnedArrays(digest, geometry, lambda function, _: module[function], only_tile)
 
 
 def _build_image(target: Target, weights: Path | None) -> LearnedArrays:
     path = weights or shipped_path(IMAGE_1.weights)
 
-    def compile(function: str, tile: Shape) -> Function:
+    def compile(function: str, tile: Sizes) -> Function:
         return cached_build(IMAGE_1.source, path, target, function, tile)[function]
 
     geometry = Geometry(rank=2, channels=3, stride=8)

@@ -18,19 +18,23 @@ from taria._codecs._learned._values import (
     to_unit,
 )
 from taria._container import Entry, Grid, Shape, label
-from taria.errors import ArgumentError, StreamError
+from taria._sizes import as_multiple
+from taria.errors import ArgumentError, CompileError, ModelError, StreamError
 from taria.runtime import Function, _fork
+from taria.runtime._signature import allows
 
 MOST_POINTS = 1 << 22  # In a tile.
 _AIM = (1 << 21) * 4 // 5  # With a grid's allowance, 1920×1080 is one tile.
 _RANGE = struct.Struct("<dd")
+Sizes = tuple[int | str, ...]
 
 
 class LearnedArrays:
-    """A codec is compiled for each size of tile, unless it is a module, which has its own.
+    """A codec is compiled once for all sizes of tile. If it cannot be, then for each.
 
     Args:
-        compile: From "compress" or "decompress", and a tile, to that function.
+        compile: From "compress" or "decompress", and a tile's sizes or names, to that function.
+        only_tile: That of a module which takes no other.
     """
 
     name = "learned"
@@ -40,12 +44,12 @@ class LearnedArrays:
         self,
         digest: bytes,
         geometry: Geometry,
-        compile: Callable[[str, Shape], Function],
+        compile: Callable[[str, Sizes], Function],
         only_tile: Shape | None = None,
     ) -> None:
         self.digest, self.geometry = digest, geometry
         self._compile, self._only_tile = compile, only_tile
-        self._functions: dict[tuple[str, Shape], Function] = {}
+        self._functions: dict[tuple[str, Sizes], Function | None] = {}
         self._lock = _fork.Lock()
 
     def plan(self, entry: Entry) -> Entry:
@@ -69,7 +73,7 @@ class LearnedArrays:
     ) -> tuple[bytes, float | None]:
         tile, extent = self._tile(entry), range_of(chunk, label(entry.name))
         sample = chunk[(0,) * self.geometry.axes(entry.shape).start]
-        function = self._function("compress", tile)
+        function, tile = self._function("compress", tile)
         unit = padded(to_unit(sample, extent, self.geometry), tile)
         with function._results([_as_input(unit, function)]) as (data, length):
             stream = data.borrow(max(size := int(length.read()), 0)).tobytes()
@@ -110,8 +114,9 @@ class LearnedArrays:
             extent, payload = _RANGE.unpack(bytes(payload[:16]).ljust(16, b"\xff")), payload[16:]
         if not payload or not 0 <= extent[1] - extent[0] < math.inf:
             raise StreamError("its range or its stream is missing")
-        function = self._function("decompress", self._tile(entry))
-        with function._results([np.frombuffer(payload, np.uint8)]) as (result, end):
+        function, tile = self._function("decompress", self._tile(entry))
+        inputs = [np.frombuffer(payload, np.uint8), np.empty((*tile, 0), np.uint8)]
+        with function._results(inputs[: len(function.signature.inputs)]) as (result, end):
             if end.read() != len(payload):
                 raise StreamError("its stream does not end where it should")
             unit = result.borrow()[tuple(map(slice, shape[self.geometry.axes(entry.shape)]))]
@@ -128,11 +133,31 @@ class LearnedArrays:
     def _rounded(self, sizes: Shape) -> Shape:
         return tuple(size + -size % self.geometry.stride for size in sizes)
 
-    def _function(self, name: str, tile: Shape) -> Function:
+    def _function(self, name: str, tile: Shape) -> tuple[Function, Shape]:
+        """And the sizes at which to call it."""
+        stride, rounded = self.geometry.stride, self._rounded(tile)
+        named = tuple(f"{stride}*side{n}" for n in range(len(tile)))
         with self._lock:
-            if (name, tile) not in self._functions:
-                self._functions[name, tile] = self._compile(name, tile)
-            return self._functions[name, tile]
+            if not self._only_tile and (name, named) not in self._functions:
+                try:
+                    self._functions[name, named] = self._compile(name, named)
+                except (ModelError, CompileError):  # It may use a size in Python, or in NumPy.
+                    self._functions[name, named] = None
+            general = self._functions.get((name, named))
+            if general and _takes(general, rounded):
+                return general, rounded
+            self._functions[name, tile] = own = self._functions.get((name, tile)) or self._compile(
+                name, tile
+            )
+            return own, tile
+
+
+def _takes(function: Function, tile: Shape) -> bool:
+    """A model that compares its sizes has a module only for those on one side."""
+    sized = max(function.signature.inputs, key=lambda type: len(type.shape))
+    multiples = (as_multiple(str(size)) for size in sized.shape)
+    sizes = {m.name: size // m.factor for m, size in zip(multiples, tile, strict=False) if m}
+    return allows(function.signature, sizes)
 
 
 def _as_input(unit: NDArray[np.float32], function: Function) -> NDArray[Any]:
