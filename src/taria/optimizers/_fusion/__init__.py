@@ -1,5 +1,6 @@
 """Fusion: each chain of row-local ops becomes one kernel. See docs/design/fusion.md."""
 
+from taria.optimizers._fusion._access import is_permutation
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -54,7 +55,9 @@ def find_sites(graph: Graph, target: Target) -> Iterator[Site]:
             own = set() if node in barren else _private(node, around)
             if not any(each.op in HEAVY_OPS for each in own):
                 barren |= own  # Whatever is private to one of these is among them.
-            site = None if node in barren else _site_at(node, around)
+            # If a later chain reads past this view, a site here would compute its operand again.
+            is_bypassed = is_permutation(node) and _viewed(node) in needed
+            site = None if node in barren or is_bypassed else _site_at(node, around)
             needed.update(value.node for value in (site or node).inputs)
             yield from filter(None, [site])
 
@@ -78,6 +81,12 @@ def chosen_schedule(site: Site) -> Schedule:
         f"{tuning.file}: kernel {site.key} ({site}) cannot run with those settings",
         hint="remove its table, or run `taria tune` again",
     )
+
+
+def _viewed(node: Node) -> Node:
+    while is_permutation(node):
+        node = node.inputs[0].node
+    return node
 
 
 def _private(root: Node, around: Surroundings) -> set[Node]:
