@@ -7,9 +7,10 @@ from taria.dsl import nearest_codeword
 from taria.dsl._rans._decode import rans_decode
 from taria.dsl._rans._encode import rans_code, rans_pack, rans_plan
 from taria.dsl._rans._format import GROUP_BITS
-from taria.kernels import _codewords
+from taria.kernels import _attention, _codewords, _moments
 from taria.kernels._rans import _decode, _encode
 from taria.lang import KernelChoice
+from taria.optimizers._attention import fuse_attention
 from taria.optimizers._codewords import search_in_f32
 from taria.optimizers._conv import convolve_channels_last, fold_padding, pad_output_channels
 from taria.optimizers._core import CORE_PASSES
@@ -30,6 +31,7 @@ from taria.optimizers._legalize import (
     _refusals,
     _shapes,
 )
+from taria.optimizers._moments import share_moments
 from taria.optimizers._optimizer import Optimizer
 from taria.optimizers._precision._widen import accumulate_in_f32, widen_norms
 from taria.optimizers._registry import Registry
@@ -118,13 +120,20 @@ def _kernels(target: Target) -> Optimizer:
         partial(convolve_channels_last, always=bool(unit)),
         sink_transposes,
     ]
+    patterns = [*CORE_PASSES, fuse_attention, share_moments] if unit else []
+    kernels = {
+        nearest_codeword: KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
+    }
+    if unit:
+        kernels[_attention.attention] = KernelChoice(_attention.attend, lanes)
+        kernels[_moments.partial_moments] = KernelChoice(_moments.sum_parts, lanes)
+        kernels[_moments.merge_moments] = KernelChoice(_moments.merge_parts)
     after = [pad_output_channels] if target.family in _SPIRV else []
-    search = KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
     return Optimizer(
         name="kernels",
         dag=[search_in_f32],
-        late_dag=[*slices, *layouts, *CORE_PASSES, partial(fuse, target=target), *after],
-        kernels={nearest_codeword: search},
+        late_dag=[*slices, *layouts, *patterns, *CORE_PASSES, partial(fuse, target=target), *after],
+        kernels=kernels,
         speed_only=True,
     )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import Array, lax
 
-from taria.dsl import bf16, f16, f32, i16
+from taria.dsl import bf16, f16, f32, i8, i16, i32, u8
 from taria.optimizers._fusion._growth import channels_last
 from taria.optimizers._legalize._dynamic import has_unknown_sides
 from taria.optimizers._precision._norms import scalar_constant
@@ -26,13 +26,18 @@ def convolve_channels_last(node: Node, x: Array, weights: Array, *, always: bool
     x_layout, weight_layout, y_layout = layouts = node.attributes["dimension_numbers"]
     dtypes = {x.dtype, weights.dtype, node.types[0].dtype}
     is_float, wanted = dtypes <= {f32, bf16, f16}, channels_last(x.ndim)
-    if not (is_float or x.dtype == i16) or (layouts == wanted and not dtypes & {bf16, f16}):
+    depth, summed_in = weights.shape[weight_layout[1]], f32 if is_float else node.types[0].dtype
+    # A CPU multiplies bytes as it does i16: two at a time.
+    is_bytes = (
+        always and {x.dtype, weights.dtype} <= {i8, u8} and summed_in == i32 and depth % 2 == 0
+    )
+    is_narrow = is_bytes or dtypes & {bf16, f16}
+    if not (is_float or is_bytes or x.dtype == i16) or (layouts == wanted and not is_narrow):
         return None
     x = x.transpose(_channels_last(x_layout))
     weights = weights.transpose(*weight_layout[2:], weight_layout[1], weight_layout[0])
-    if is_float:
-        x, weights = x.astype(f32), weights.astype(f32)
-    summed_in = f32 if is_float else node.types[0].dtype
+    if is_float or is_bytes:
+        x, weights = (each.astype(f32 if is_float else i16) for each in (x, weights))
     y = rebind(node, x, weights, dimension_numbers=wanted, preferred_element_type=summed_in)
     return jnp.moveaxis(y, range(y.ndim), _channels_last(y_layout)).astype(node.types[0].dtype)
 

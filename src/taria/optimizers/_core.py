@@ -95,7 +95,9 @@ def _is_widened_weight(cast: Node) -> bool:
     source, (result,) = cast.inputs[0].type, cast.types
     if source.dtype in (bf16, f16):
         return math.prod(source.shape) > 1
-    return source.dtype.itemsize == 1 < result.dtype.itemsize and result.nbytes > _SMALL_CONSTANT
+    return (
+        source.dtype.itemsize == 1 < result.dtype.itemsize and result.nbytes > _SMALL_CONSTANT // 4
+    )
 
 
 def merge_common_subexpressions(graph: Graph) -> Graph:

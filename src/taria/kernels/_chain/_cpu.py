@@ -5,25 +5,36 @@ from typing import Any
 
 from taria import lang as kl
 from taria.kernels._chain._block import COMBINERS, Block, Place
-from taria.kernels._chain._registers import iota, lanes_for, multiply, padded, zero_sums
+from taria.kernels._chain._registers import (
+    fetching_next,
+    iota,
+    lanes_for,
+    multiply,
+    padded,
+    zero_sums,
+)
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._screen import Screen, screened_search
 from taria.kernels._chain._steps import Chain, Step, extent
 from taria.kernels._codewords import search_rows
 from taria.lang import Ref
 
+# What a step reads in place of its weights, by its number: a search's screen, or the position of
+# a product's packed panels.
+Tables = Mapping[int, Screen | int]
+
 
 class CpuBlock(Block):
-    """The caller fills the buffer of a convolution. `screens` are by the number of their step."""
+    """The caller fills the buffer of a convolution."""
 
     def __init__(
         self,
         chain: Chain,
         tensors: Sequence[Ref],
         schedule: Schedule,
-        screens: Mapping[int, Screen],
+        tables: Tables,
     ) -> None:
-        self._tensors, self._screens = tensors, screens
+        self._tensors, self._tables = tensors, tables
         super().__init__(chain, tensors, schedule)
 
     @property
@@ -71,38 +82,62 @@ class CpuBlock(Block):
         elif step.op == "search":
             vectors, codebook = self.buffers[step.inputs[0]], self._tensors[step.detail.tensor]
             codes = self.buffers[n].reshape(self.schedule.rows)
-            if screen := self._screens.get(n):
+            if isinstance(screen := self._tables.get(n), Screen):
                 screened_search(vectors, codebook, codes, self._count, screen, self._tensors)
             else:
                 search_rows(vectors, codebook, codes, self._count, self.schedule.lanes)
 
     def _dense(self, n: int, step: Step) -> None:
-        """Copy a panel of the weights, whatever their layout, and pass every row over it."""
+        """Pass every row over one panel of the weights after another."""
+        if isinstance(position := self._tables.get(n), int):
+            self._multiply_packed(n, step, self._tensors[position])
+            return
         lanes = self._lanes(step.width)
         whole, vectors = kl.ceil_div(step.width, lanes), self.schedule.vectors
-        panel = kl.shared(kl.f32, extent(step.detail.depth), min(whole, vectors), lanes)
+        panel = kl.shared(kl.f32, 1, extent(step.detail.depth), min(whole, vectors) * lanes)
         if end := whole // vectors * vectors * lanes:
             for first in kl.loop(0, end, vectors * lanes):
-                self._multiply_panel(n, step, panel, first, vectors)
+                self._copy_panel(step, panel, first, vectors)
+                self._multiply_panel(n, step, panel, 0, first, vectors)
         if whole % vectors:
-            self._multiply_panel(n, step, panel, end, whole % vectors)
+            self._copy_panel(step, panel, end, whole % vectors)
+            self._multiply_panel(n, step, panel, 0, end, whole % vectors)
 
-    def _multiply_panel(self, n: int, step: Step, panel: Ref, first: Any, vectors: int) -> None:
-        (depth, _, lanes), x = panel.shape, self.buffers[step.inputs[0]]
+    def _multiply_packed(self, n: int, step: Step, panels: Ref) -> None:
+        lanes, columns = self._lanes(step.width), panels.shape[-1]
+        whole, rest = divmod(kl.ceil_div(step.width, lanes), columns // lanes)
+        for panel in kl.loop(0, whole) if whole else ():
+            self._multiply_panel(n, step, panels, panel, panel * columns, columns // lanes)
+        if rest:
+            self._multiply_panel(n, step, panels, whole, whole * columns, rest)
+
+    def _copy_panel(self, step: Step, panel: Ref, first: Any, vectors: int) -> None:
+        """Weights that vary are packed as they are needed, whatever their layout."""
+        lanes = self._lanes(step.width)
         corner = self._place(kl.full(kl.index, 0), lanes=lanes)
-        for term in kl.loop(0, depth):
-            for vector in range(vectors):
-                weights = self._read(step, corner._replace(column=first + vector * lanes), term)
-                panel.store(term, vector, 0, value=weights)
+        for term in kl.loop(0, panel.shape[1]):
+            for column in range(0, vectors * lanes, lanes):
+                weights = self._read(step, corner._replace(column=first + column), term)
+                panel.store(0, term, column, value=weights)
+
+    def _multiply_panel(
+        self, n: int, step: Step, panels: Ref, panel: Any, first: Any, vectors: int
+    ) -> None:
+        x, lanes = self.buffers[step.inputs[0]], self._lanes(step.width)
         height = min(self.schedule.height, self.schedule.rows)
         for start in kl.loop(0, self._count, height):
             top = kl.minimum(start, self.schedule.rows - height)  # The last tile may overlap.
             sums = zero_sums(kl.f32 * lanes, height, vectors)
             multiply(
                 sums,
-                depth,
+                panels.shape[1],
                 lambda row, term, top=top: x[top + row, term],  # type: ignore[misc]
-                lambda term: [panel.load(term, v, 0, lanes=lanes) for v in range(vectors)],
+                lambda term: [
+                    panels.load(panel, term, v * lanes, lanes=lanes) for v in range(vectors)
+                ],
+                fetching_next(panels, panel, start // height)
+                if n in self._tables
+                else lambda _: None,
             )
             for row, row_sums in enumerate(sums):
                 for vector, total in enumerate(row_sums):

@@ -1,7 +1,8 @@
 """What JAX's elementwise primitives mean, in the kernel language. NaNs go as they do there."""
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from taria import lang as kl
 from taria.dsl._lang._functions import _saturating
@@ -10,6 +11,12 @@ from taria.dsl._lang._types import Type
 from taria.lang import Value
 
 _WHOLE = 2.0**23  # From here on, every f32 is an integer.
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+# A least-squares fit of erfc(x) exp(x²) / t, where t = 2 / (2 + x).
+_ERFC = (
+    *(0.009784051, -0.10971401, 0.39729175, -0.62830484, 0.3871741),
+    *(-0.08046451, 0.21957771, 0.23986618, 0.2827184, 0.28207114),
+)
 
 
 def larger(a: Value, b: Value) -> Value:
@@ -26,11 +33,38 @@ def _with_sign(size: Value, x: Value) -> Value:
 
 def _tanh(x: Value) -> Value:
     """A series near 0, where the exponential form cancels."""
-    size, square, series = abs(x), x * x, kl.full(x.type, 62 / 2835)
-    for coefficient in (-17 / 315, 2 / 15, -1 / 3, 1.0):
-        series = kl.fma(series, square, coefficient)
+    size, series = abs(x), _series(x * x, [62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1.0])
     far = 1 - 2 / (kl.exp(2 * kl.minimum(10.0, size)) + 1)
     return kl.select(size < 0.25, x * series, _with_sign(far, x))
+
+
+def _series(x: Value, coefficients: Sequence[float]) -> Value:
+    """A polynomial, from its highest power down."""
+    total = kl.full(x.type, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = kl.fma(total, x, coefficient)
+    return total
+
+
+def _expm1(x: Value) -> Value:
+    series = _series(x, [1 / math.factorial(n) for n in range(7, 0, -1)])
+    return kl.select(abs(x) < 0.3, x * series, kl.exp(x) - 1)
+
+
+def _erfc_of_positive(x: Value) -> Value:
+    t = 2 / (2 + x)
+    return t * kl.exp(-x * x) * _series(t, _ERFC)
+
+
+def _erfc(x: Value) -> Value:
+    tail = _erfc_of_positive(abs(x))
+    return kl.select(x < 0, 2 - tail, tail)
+
+
+def _erf(x: Value) -> Value:
+    taylor = [(-1) ** n / math.factorial(n) / (2 * n + 1) * _ERF_SLOPE for n in range(5, -1, -1)]
+    far = _with_sign(1 - _erfc_of_positive(abs(x)), x)
+    return kl.select(abs(x) < 0.4, x * _series(x * x, taylor), far)
 
 
 def _round(x: Value, *, ties_to_even: bool) -> Value:
@@ -69,6 +103,9 @@ ON_FLOATS: dict[str, Callable[..., Value]] = {
     "sqrt": kl.sqrt,
     "rsqrt": lambda x: 1 / kl.sqrt(x),
     "exp": kl.exp,
+    "expm1": _expm1,
+    "erf": _erf,
+    "erfc": _erfc,
     "log": kl.log,
     "tanh": _tanh,
     "logistic": lambda x: 1 / (1 + kl.exp(-x)),

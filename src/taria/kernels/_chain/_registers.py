@@ -7,6 +7,8 @@ from taria import lang as kl
 from taria.lang import Value
 
 Sums = list[list[kl.Variable]]
+_CACHED_WEIGHTS = 64 * 1024  # Fewer than these stay near the core.
+_FETCHING_SWEEPS = 4
 
 
 def lanes_for(width: int, most: int) -> int:
@@ -35,16 +37,51 @@ def add_product(total: kl.Variable, x: Value, weights: Value) -> None:
         total.value += kl.dot_pairs(weights, x)
 
 
+def as_sum(pair: Value) -> Value:
+    """Two i16 in an i32 as `low + high * 2^16`, a form in which pairs can be added as wholes."""
+    return pair - ((pair & 0x8000) << 1)
+
+
+def as_halves(total: Value) -> Value:
+    """The inverse of `as_sum`."""
+    return total + ((total & 0x8000) << 1)
+
+
 def multiply(
     sums: Sums,
-    depth: int,
+    depth: Any,
     left: Callable[[int, Value], Value],
     right: Callable[[Value], Sequence[Value]],
+    fetch: Callable[[Value], None] = lambda term: None,
 ) -> None:
     """Add `left(row, term)` times the vectors `right(term)`, for each term."""
-    for term in kl.loop(0, depth, unroll=2 if depth % 2 == 0 else 1):
+    for term in kl.loop(0, depth, unroll=1 if isinstance(depth, int) and depth % 2 else 2):
         weights = right(term)
+        fetch(term)
         for row, row_sums in enumerate(sums):
             x = left(row, term)
             for total, weight in zip(row_sums, weights, strict=True):
                 add_product(total, x, weight)
+
+
+def fetching_next(panels: kl.Ref, panel: Any, sweep: Value) -> Callable[[Value], None]:
+    """A `fetch` for `multiply`, which sweeps one of [..., depth, columns] panels several times.
+
+    The first few sweeps each bring a part of the next panel into the cache, so that the wait for
+    main memory passes while they compute.
+    """
+    *_, depth, columns = panels.shape
+    if panels.size < _CACHED_WEIGHTS:
+        return lambda term: None
+    flat, step = panels.reshape(panels.size), kl.ceil_div(columns, _FETCHING_SWEEPS)
+    start = (panel + 1) * depth * columns + kl.minimum(sweep, _FETCHING_SWEEPS - 1) * depth * step
+    return lambda term: flat.prefetch(start + term * step)
+
+
+def even_share(total: Any, most: int, grain: int) -> Any:
+    """How much of a run-time `total` each block takes, so that small work still fills two cores."""
+    if isinstance(total, int):
+        return most
+    blocks = kl.maximum(kl.ceil_div(total, most), 1)
+    blocks = kl.select(total >= 4 * grain, padded(blocks, 2), blocks)
+    return kl.minimum(kl.maximum(padded(kl.ceil_div(total, blocks), grain), 1), most)

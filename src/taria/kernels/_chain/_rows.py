@@ -1,32 +1,26 @@
 """The kernel of a chain that starts with no convolution."""
 
-from collections.abc import Mapping
-
 from taria import lang as kl
-from taria.kernels._chain._cpu import CpuBlock
+from taria.kernels._chain._cpu import CpuBlock, Tables
 from taria.kernels._chain._gpu import GpuBlock
+from taria.kernels._chain._registers import even_share
 from taria.kernels._chain._schedule import Schedule
-from taria.kernels._chain._screen import Screen
 from taria.kernels._chain._split import SplitBlock
 from taria.kernels._chain._steps import Chain
 
 
-def fused_rows(
-    *tensors: kl.Ref, chain: Chain, schedule: Schedule, screens: Mapping[int, Screen]
-) -> None:
+def fused_rows(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Tables) -> None:
     total = tensors[-1].size // chain.result.width
     span = total if chain.span is None else chain.span
     groups = 1 if chain.span is None else total // kl.maximum(span, 1)
-    group, part = kl.programs(groups, kl.ceil_div(span, schedule.rows))
-    first, count = (
-        group * span + part * schedule.rows,
-        kl.minimum(span - part * schedule.rows, schedule.rows),
-    )
+    share = schedule.rows if kl.on_gpu() else even_share(span, schedule.rows, schedule.height)
+    group, part = kl.programs(groups, kl.ceil_div(span, share))
+    first, count = group * span + part * share, kl.minimum(span - part * share, share)
     if kl.on_gpu():
         block = gpu_block(schedule)(chain, tensors, schedule)
         block.run(count, lambda slot: (first + kl.minimum(slot, count - 1), slot < count))
     else:
-        CpuBlock(chain, tensors, schedule, screens).run(count, lambda slot: (first + slot, True))
+        CpuBlock(chain, tensors, schedule, tables).run(count, lambda slot: (first + slot, True))
 
 
 def gpu_block(schedule: Schedule) -> type[GpuBlock]:

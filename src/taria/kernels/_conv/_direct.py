@@ -6,33 +6,36 @@ skipped. In a transposed convolution, outputs a `period` apart use the same taps
 its pixels from one such phase.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from taria import lang as kl
-from taria.kernels._chain._cpu import CpuBlock
-from taria.kernels._chain._registers import Sums, add_product, zero_sums
+from taria.kernels._chain._cpu import CpuBlock, Tables
+from taria.kernels._chain._registers import Sums, add_product, even_share, zero_sums
 from taria.kernels._chain._schedule import Schedule
-from taria.kernels._chain._screen import Screen
 from taria.kernels._chain._steps import Chain
 from taria.kernels._conv._geometry import Axis, convolution_of
 from taria.kernels._conv._tiles import Tile
 
 
-def tiled_conv(
-    *tensors: kl.Ref, chain: Chain, schedule: Schedule, screens: Mapping[int, Screen]
-) -> None:
+def tiled_conv(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Tables) -> None:
     """A block is part of one row of the output, and a whole number of tiles in each phase."""
     conv, tile = convolution_of(chain), Tile(*schedule.tile)
     assert conv is not None
     x, weights, (*outer, last) = tensors[conv.x], tensors[-2], conv.axes
     if conv.is_paired:
         x = x.view(kl.i32).reshape(*x.shape[:-1], conv.inputs // 2)
-    parts = kl.ceil_div(last.outputs, schedule.rows)
+    # With rows enough to share out, none needs to be cut.
+    share = (
+        schedule.rows
+        if outer
+        else even_share(last.outputs, schedule.rows, tile.pixels * last.period)
+    )
+    parts = kl.ceil_div(last.outputs, share)
     image, *row, part = kl.programs(x.shape[0], *(axis.outputs for axis in outer), parts)
-    start = part * schedule.rows
-    end = kl.minimum(start + schedule.rows, last.outputs)
-    rows = CpuBlock(chain, tensors, schedule, screens)
+    start = part * share
+    end = kl.minimum(start + share, last.outputs)
+    rows = CpuBlock(chain, tensors, schedule, tables)
 
     for run in kl.loop(0, weights.shape[0]):
         for block in kl.loop(0, weights.shape[1]):

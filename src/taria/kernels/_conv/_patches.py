@@ -5,21 +5,18 @@ convolution is multiplied.
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from taria import lang as kl
+from taria.kernels._chain._cpu import Tables
 from taria.kernels._chain._gpu import GpuBlock, Operands
 from taria.kernels._chain._schedule import Schedule
-from taria.kernels._chain._screen import Screen
 from taria.kernels._chain._steps import Chain, digits
 from taria.kernels._conv._geometry import convolution_of
 from taria.lang import Value
 
 
-def patch_conv(
-    *tensors: kl.Ref, chain: Chain, schedule: Schedule, screens: Mapping[int, Screen]
-) -> None:
+def patch_conv(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Tables) -> None:
     conv = convolution_of(chain)
     assert conv is not None
     x, weights, axes = tensors[conv.x], tensors[-2], conv.axes

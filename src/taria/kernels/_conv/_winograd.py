@@ -6,17 +6,25 @@ pixels, which go through the chain while they are in the cache.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from taria import lang as kl
-from taria.kernels._chain._cpu import CpuBlock
-from taria.kernels._chain._registers import multiply, padded, zero_sums
+from taria.kernels._chain._cpu import CpuBlock, Tables
+from taria.kernels._chain._registers import (
+    as_halves,
+    as_sum,
+    even_share,
+    fetching_next,
+    multiply,
+    padded,
+    zero_sums,
+)
 from taria.kernels._chain._schedule import Schedule
-from taria.kernels._chain._screen import Screen
 from taria.kernels._chain._steps import Chain, digits
 from taria.kernels._conv._forms import Form, Matrix, form_of
 from taria.kernels._conv._geometry import Axis, Convolution, convolution_of
@@ -30,48 +38,68 @@ _LINE = 16  # Floats in a cache line.
 
 def forms_of(conv: Convolution, outputs: Sequence[int]) -> list[Form]:
     """One for each axis, or none if an axis has none."""
-    axes = [
-        axis._replace(size=0, outputs=0, low=axis.low if _has_fixed_low(axis) else 0)
-        for axis in conv.axes
-    ]
     if any(axis.input_dilation > 1 and not _has_fixed_low(axis) for axis in conv.axes):
         return []
-    forms = [form for form in map(form_of, axes, outputs) if form]
+    found = (form_of(_plain(a), n, conv.is_paired) for a, n in zip(conv.axes, outputs, strict=True))
+    forms = [form for form in found if form]
     return forms if len(forms) == len(conv.axes) else []
+
+
+def _plain(axis: Axis) -> Axis:
+    """Without what only moves its windows."""
+    axis = axis._replace(size=0, outputs=0, low=axis.low if _has_fixed_low(axis) else 0)
+    return axis._replace(kernel_dilation=1) if _gap(axis) > 1 else axis
+
+
+def _gap(axis: Axis) -> int:
+    """A dilated convolution is so many plain ones, whose points interleave."""
+    return axis.kernel_dilation if axis.stride == axis.input_dilation == 1 else 1
+
+
+def _start(axis: Axis, tile: Value, length: int) -> Value:
+    """Where a tile begins, if each has `length` points."""
+    gap = _gap(axis)
+    return tile * length if gap == 1 else tile // gap * (gap * length) + tile % gap
 
 
 def _has_fixed_low(axis: Axis) -> bool:
     """If not, the padding is left out of the form, and only moves its window."""
-    return isinstance(axis.low, int)
+    return isinstance(axis.low, int) and _gap(axis) == 1
 
 
 def tile_counts(conv: Convolution, forms: Sequence[Form]) -> list[int]:
-    return [kl.ceil_div(a.outputs, form.outputs) for a, form in zip(conv.axes, forms, strict=True)]
+    return [
+        kl.ceil_div(a.outputs, form.outputs * _gap(a)) * _gap(a)
+        for a, form in zip(conv.axes, forms, strict=True)
+    ]
 
 
-def winograd_conv(
-    *tensors: Ref, chain: Chain, schedule: Schedule, screens: Mapping[int, Screen]
-) -> None:
+def winograd_conv(*tensors: Ref, chain: Chain, schedule: Schedule, tables: Tables) -> None:
     """`winograd_filters` and the last two `winograd_tables` stand in place of the weights."""
     conv = convolution_of(chain)
     assert conv is not None
     x, forms, lanes = tensors[conv.x], forms_of(conv, schedule.outputs), schedule.lanes
     counts, sides = tile_counts(conv, forms), [form.outputs for form in forms]
     total, area = x.shape[0] * math.prod(counts), math.prod(sides)
-    (program,) = kl.programs(kl.ceil_div(total, schedule.tiles))
-    first = program * schedule.tiles
-    tiles = kl.minimum(total - first, schedule.tiles)
-    spread = _Transform([form.spread for form in forms], conv.inputs, lanes)
-    finish = _Transform([form.finish for form in forms], conv.outputs, lanes)
-    terms = _Planes(spread.results, schedule.tiles, padded(conv.inputs, lanes))
-    sums = _Planes(finish.operands, schedule.tiles, padded(conv.outputs, schedule.vectors * lanes))
-    rows = CpuBlock(chain, tensors, schedule, screens)
+    share = even_share(total, schedule.tiles, schedule.height)
+    (program,) = kl.programs(kl.ceil_div(total, share))
+    first = program * share
+    tiles = kl.minimum(total - first, share)
+    if conv.is_paired:
+        x = x.view(kl.i32).reshape(*x.shape[:-1], conv.inputs // 2)
+    spread = _Transform([form.spread for form in forms], x.type, x.shape[-1], lanes)
+    finish = _Transform([form.finish for form in forms], x.type, conv.outputs, lanes)
+    terms = _Planes(x.type, spread.results, schedule.tiles, padded(x.shape[-1], lanes))
+    sums = _Planes(
+        x.type, finish.operands, schedule.tiles, padded(conv.outputs, schedule.vectors * lanes)
+    )
+    rows = CpuBlock(chain, tensors, schedule, tables)
 
     # A last, partial register tile gets real numbers too: stale ones might be slow subnormals.
     for tile in kl.loop(0, padded(tiles, schedule.height)):
         image, *place = digits(kl.minimum(first + tile, total - 1), [None, *counts])
         corner = [
-            n * form.advance + form.origin - (0 if _has_fixed_low(axis) else axis.low)
+            _start(axis, n, form.advance) + form.origin - (0 if _has_fixed_low(axis) else axis.low)
             for n, form, axis in zip(place, forms, conv.axes, strict=True)
         ]
         _spread_window(x, conv, spread, image, corner, terms.store_of(tile))
@@ -81,6 +109,8 @@ def winograd_conv(
     pixels = rows.pixels.reshape(schedule.rows // area, *sides, rows.pixels.shape[1])
 
     def store(tile: Value, point: Sequence[Any], channel: Value, value: Value) -> None:
+        if conv.is_paired:
+            value = _divided(value, math.prod(form.scale for form in forms))
         pixels.store(tile, *point, channel, value=value)
 
     for group in kl.loop(0, tiles, schedule.rows // area):
@@ -90,6 +120,13 @@ def winograd_conv(
         rows.run(count * area, partial(_locate, conv, counts, sides, first + group))
 
 
+def _divided(multiple: Value, divisor: int) -> Value:
+    """The multiple may have wrapped, so long as the quotient times the divisor's even part fits."""
+    even = divisor & -divisor
+    inverse = pow(divisor // even, -1, 1 << 32)
+    return kl.cast(kl.i32, kl.cast(kl.u32, multiple) * inverse) >> (even.bit_length() - 1)
+
+
 def _locate(
     conv: Convolution, counts: Sequence[int], sides: Sequence[int], first_tile: Value, slot: Value
 ) -> tuple[Value, Value | bool]:
@@ -97,8 +134,8 @@ def _locate(
     image, *place = digits(first_tile + tile, [None, *counts])
     is_real: Any = True
     for d, (axis, side) in enumerate(zip(conv.axes, sides, strict=True)):
-        point[d] += place[d] * side
-        if not isinstance(axis.outputs, int) or axis.outputs % side:
+        point[d] = point[d] * _gap(axis) + _start(axis, place[d], side)
+        if not isinstance(axis.outputs, int) or axis.outputs % (side * _gap(axis)):
             is_real &= point[d] < axis.outputs
             point[d] = kl.minimum(point[d], axis.outputs - 1)
     return conv.pixel(image, point), is_real
@@ -107,10 +144,10 @@ def _locate(
 class _Planes:
     """A matrix of tiles by channels, for each point of a grid."""
 
-    def __init__(self, grid: Sequence[int], tiles: int, channels: int) -> None:
+    def __init__(self, type: kl.Type, grid: Sequence[int], tiles: int, channels: int) -> None:
         self.count, self._grid, self._channels = math.prod(grid), grid, channels
         # The spare line keeps the planes from falling into the same sets of the cache.
-        self.memory = kl.shared(kl.f32, self.count, padded(tiles * channels, 2 * _LINE) + _LINE)
+        self.memory = kl.shared(type, self.count, padded(tiles * channels, 2 * _LINE) + _LINE)
 
     def at(self, plane: Any, tile: Any, channel: Any) -> tuple[Any, Any]:
         return plane, tile * self._channels + channel
@@ -122,13 +159,19 @@ class _Planes:
         return lambda point, c: self.memory.load(*self.at(self._plane(point), tile, c), lanes=lanes)
 
     def store_of(self, tile: Value) -> _Store:
-        return lambda point, c, v: self.memory.store(*self.at(self._plane(point), tile, c), value=v)
+        def store(point: Sequence[Any], channel: Value, term: Value) -> None:
+            value = term if term.type.is_float else as_halves(term)
+            self.memory.store(*self.at(self._plane(point), tile, channel), value=value)
+
+        return store
 
 
 class _Transform:
     """A matrix for each axis of a tile, applied to all its channels."""
 
-    def __init__(self, matrices: Sequence[Matrix], channels: int, lanes: int) -> None:
+    def __init__(
+        self, matrices: Sequence[Matrix], type: kl.Type, channels: int, lanes: int
+    ) -> None:
         self._matrices, self.channels, self.lanes = matrices, channels, lanes
         self.operands = [matrix.shape[1] for matrix in matrices]
         self.results = [matrix.shape[0] for matrix in matrices]
@@ -136,8 +179,7 @@ class _Transform:
             d for d, m in enumerate(matrices) if not np.array_equal(m, np.eye(len(m)))
         ] or [0]
         self._between = [
-            kl.shared(kl.f32, *self._shape(d + 1), padded(channels, lanes))
-            for d in self._passes[:-1]
+            kl.shared(type, *self._shape(d + 1), padded(channels, lanes)) for d in self._passes[:-1]
         ]
 
     def _shape(self, done: int) -> list[int]:
@@ -183,6 +225,8 @@ def _combination(row: Matrix, values: Sequence[Value]) -> Value:
     used = sorted(np.flatnonzero(row).tolist(), key=lambda k: row[k] != 1)
     if not used:
         return kl.full(values[0].type, 0)
+    if not values[0].type.is_float:
+        return reduce(operator.add, (values[k] * int(row[k]) for k in used))
     total = values[used[0]] * row[used[0]]
     for k in used[1:]:
         total = kl.fma(values[k], row[k], total)
@@ -198,16 +242,19 @@ def _spread_window(
     store: _Store,
 ) -> None:
     def load(point: Sequence[Any], channel: Value, *, at_edge: bool) -> Value:
-        pixel = [start + n for start, n in zip(corner, point, strict=True)]
-        count: Any = conv.inputs - channel if at_edge or conv.inputs % spread.lanes else None
+        pixel = [start + n * _gap(a) for start, n, a in zip(corner, point, conv.axes, strict=True)]
+        count: Any = (
+            spread.channels - channel if at_edge or spread.channels % spread.lanes else None
+        )
         if at_edge:
             for axis, coordinate in zip(conv.axes, pixel, strict=True):
                 count = kl.select(axis.holds(coordinate), count, 0)
-        return x.load(image, *pixel, channel, lanes=spread.lanes, count=count)
+        value = x.load(image, *pixel, channel, lanes=spread.lanes, count=count)
+        return as_sum(value) if conv.is_paired else value
 
     is_interior: Any = True
     for axis, start, window in zip(conv.axes, corner, spread.operands, strict=True):
-        is_interior &= (start >= 0) & (start + window <= axis.size)
+        is_interior &= (start >= 0) & (start + (window - 1) * _gap(axis) < axis.size)
     with kl.when(is_interior) as otherwise:
         spread.begin(lambda point, channel: load(point, channel, at_edge=False), store)
     with otherwise():
@@ -234,12 +281,13 @@ def _multiply(
             lambda k: [
                 filters.load(product, panel, k, c, lanes=lanes) for c in range(0, columns, lanes)
             ],
+            fetching_next(filters, product * panels + panel, top // schedule.height),
         )
 
     for plane in kl.loop(0, sums.count):
         for panel in kl.loop(0, panels):
             for top in kl.loop(0, tiles, schedule.height):
-                totals = zero_sums(kl.f32 * lanes, schedule.height, schedule.vectors)
+                totals = zero_sums(filters.type * lanes, schedule.height, schedule.vectors)
                 for product in kl.loop(firsts[plane], firsts[plane + 1]):
                     add(totals, product, panel, top)
                 for row, row_totals in enumerate(totals):

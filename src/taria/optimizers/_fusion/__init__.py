@@ -1,6 +1,5 @@
 """Fusion: each chain of row-local ops becomes one kernel. See docs/design/fusion.md."""
 
-from taria.optimizers._fusion._access import is_permutation
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,9 +7,10 @@ from functools import partial
 
 from taria.errors import TargetError
 from taria.kernels._chain._schedule import Schedule
-from taria.optimizers._fusion._cpu_schedules import cpu_schedules
+from taria.optimizers._fusion._access import is_permutation
+from taria.optimizers._fusion._cpu_schedules import cpu_schedules, is_worth_fusing
 from taria.optimizers._fusion._gpu_schedules import UNFUSED, gpu_schedules
-from taria.optimizers._fusion._growth import HEAVY_OPS, Surroundings, may_fuse, sites_at
+from taria.optimizers._fusion._growth import Surroundings, is_worth_a_kernel, may_fuse, sites_at
 from taria.optimizers._fusion._launch import fused_node
 from taria.optimizers._fusion._site import Site
 from taria.targets import GpuLimits, Target, VectorUnit
@@ -24,12 +24,15 @@ _MOST_TENSORS = {GpuLimits: 14, VectorUnit: 16}
 
 def fuse(graph: Graph, *, target: Target) -> Graph:
     """Replace each site by its kernel, on the schedule that was tuned, or else the cheapest."""
-    if not any(node.op in HEAVY_OPS for node in graph.walk()):
+    if not any(is_worth_a_kernel(node, target) for node in graph.walk()):
         return graph
     sites = {site.root.node: site for site in find_sites(graph, target)}
+    alike = {(site.key, *site.largest_bytes): site for site in sites.values()}
+    chosen = {kind: chosen_schedule(site) for kind, site in alike.items()}
     renamed = {value: value for value in graph.inputs}
     for old in graph.nodes:
-        if (site := sites.get(old)) and (schedule := chosen_schedule(site)) != UNFUSED:
+        site = sites.get(old)
+        if site and (schedule := chosen[site.key, *site.largest_bytes]) != UNFUSED:
             node = fused_node(site, schedule, [renamed[value] for value in site.inputs])
         else:
             attributes = map_bodies(old.attributes, Graph, partial(fuse, target=target))
@@ -53,7 +56,7 @@ def find_sites(graph: Graph, target: Target) -> Iterator[Site]:
     for node in reversed(graph.nodes):
         if node in needed:
             own = set() if node in barren else _private(node, around)
-            if not any(each.op in HEAVY_OPS for each in own):
+            if not any(is_worth_a_kernel(each, target) for each in own):
                 barren |= own  # Whatever is private to one of these is among them.
             # If a later chain reads past this view, a site here would compute its operand again.
             is_bypassed = is_permutation(node) and _viewed(node) in needed
@@ -68,6 +71,12 @@ def schedules(site: Site) -> dict[Schedule, float]:
         return gpu_schedules(site, hardware)
     assert hardware is not None
     return cpu_schedules(site, hardware)
+
+
+def _has_schedule(site: Site) -> bool:
+    """Listing a CPU's takes long, and if it should run a chain at all, it can."""
+    on_gpu = isinstance(site.target.hardware, GpuLimits)
+    return bool(schedules(site)) if on_gpu else is_worth_fusing(site)
 
 
 def chosen_schedule(site: Site) -> Schedule:
@@ -112,11 +121,11 @@ def _site_at(node: Node, around: Surroundings) -> Site | None:
 def _longest_site(node: Node, around: Surroundings) -> Site | None:
     """Give up the earliest heavy steps until what is left fits the device."""
     most_heavy = math.inf
-    while most_heavy and len(node.results) == 1:
+    while most_heavy > 0 and len(node.results) == 1:
         found = sorted(sites_at(node.results[0], around, most_heavy), key=_length, reverse=True)
         for site in found:
             fits = len(site.tensors) <= _MOST_TENSORS[type(around.target.hardware)]
-            if fits and schedules(site):
+            if fits and _has_schedule(site):
                 return site
         most_heavy = _length(found[0])[0] - 1 if found else 0
     return None

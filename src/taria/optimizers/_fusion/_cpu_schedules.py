@@ -6,8 +6,9 @@ tuner its first guess.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -27,13 +28,14 @@ _TILES = (12, 24, 48, 96)
 _DIRECT_TILES = 6  # The cheapest few.
 _CORES = 4  # Work that cannot be spread over so many is charged for the idle ones.
 _CACHE = 512 * 1024  # Bytes that stay near a core.
-_FAR_BYTE = 1 / 16  # Slots for each byte from beyond that.
-_LARGEST_WORKSPACE = 4 << 20
-_LARGEST_FILTERS = 32 << 20
+_SHARED_CACHE = 8 << 20  # Beyond this, weights come from main memory each time.
+_FAR_BYTE = 1 / 16  # Slots for each byte from beyond the nearer one.
+_LARGEST_WORKSPACE = 8 << 20
+_LARGEST_FILTERS = 48 << 20
 
 
 def cpu_schedules(site: Site, unit: VectorUnit) -> dict[Schedule, float]:
-    if not _is_worth_fusing(site):
+    if not is_worth_fusing(site):
         return {}
     has_product = any(step.op in ("dense", "search") for step in site.chain.steps)
     shapes = [(6, 2), (4, 3), (4, 2)] if unit.registers < 32 else [(12, 2), (8, 3), (6, 4)]
@@ -47,7 +49,7 @@ def cpu_schedules(site: Site, unit: VectorUnit) -> dict[Schedule, float]:
     return dict(itertools.chain(direct, _winograd(site, conv, plain)))
 
 
-def _is_worth_fusing(site: Site) -> bool:
+def is_worth_fusing(site: Site) -> bool:
     """Not a bare reduction, nor a product with a vector: IREE's loops suit those better."""
     for step in site.chain.steps:
         depth = extent(step.detail.depth) if step.op == "dense" else 0
@@ -88,7 +90,9 @@ def _direct(
 def _winograd(
     site: Site, conv: Convolution, plain: list[Schedule]
 ) -> Iterator[tuple[Schedule, float]]:
-    if not site.has_known_weights or conv.is_paired or conv.groups > 1 or not conv.may_reassociate:
+    if not site.has_known_weights or conv.groups > 1:
+        return
+    if not (site.largest_bytes if conv.is_paired else conv.may_reassociate):
         return
     if min(conv.inputs, conv.outputs) < 16 or len(conv.axes) > 3:
         return
@@ -97,6 +101,8 @@ def _winograd(
         forms = forms_of(site.convolution or conv, outputs)
         # Rounding grows with each axis, so a third gets at most the smallest form.
         if not forms or max(outputs) == 1 or sum(n > 2 for n in outputs) > 2:
+            continue
+        if conv.is_paired and not _is_exact(conv, forms, *site.largest_bytes):
             continue
         area = math.prod(form.outputs for form in forms)
         total = _images(site, conv) * math.prod(tile_counts(conv, forms))
@@ -110,10 +116,22 @@ def _winograd(
                 yield schedule, _spread(blocks * (each + chain), blocks)
 
 
+def _is_exact(conv: Convolution, forms: list[Form], x: int, weight: int) -> bool:
+    """Given the largest operands: terms and filters fit in i16, and the result in i32."""
+
+    def growth(matrices: Iterable[np.ndarray]) -> float:
+        return math.prod(np.abs(matrix).sum(axis=1).max() for matrix in matrices)
+
+    largest = max(x * growth(f.spread for f in forms), weight * growth(f.filter for f in forms))
+    scale, taps = math.prod(form.scale for form in forms), math.prod(a.taps for a in conv.axes)
+    return largest < 1 << 15 and (scale & -scale) * taps * conv.inputs * x * weight < 1 << 31
+
+
 def _winograd_cost(conv: Convolution, forms: list[Form], schedule: Schedule) -> float | None:
     """Of one program, or None if it takes too much memory."""
     lanes, tiles = schedule.lanes, schedule.tiles
-    inputs, outputs = padded(conv.inputs, lanes), padded(conv.outputs, schedule.vectors * lanes)
+    depth = conv.inputs // (1 + conv.is_paired)
+    inputs, outputs = padded(depth, lanes), padded(conv.outputs, schedule.vectors * lanes)
     products = math.prod(len(form.products) for form in forms)
     terms = math.prod(len(form.spread) for form in forms)
     sums = math.prod(form.finish.shape[1] for form in forms)
@@ -124,20 +142,28 @@ def _winograd_cost(conv: Convolution, forms: list[Form], schedule: Schedule) -> 
     if workspace > _LARGEST_WORKSPACE or filters > _LARGEST_FILTERS:
         return None
 
+    spreading, finishing = _transform_costs(*forms)
+    transforms = inputs * spreading + outputs * finishing
+    multiplying = products * _product_cost(tiles, depth, outputs, schedule)
+    # The filters pass through the cache between a term's writing and its reading.
+    far = max(0, 1 - _CACHE / (workspace + filters)) * (2 * workspace + 2 * filters)
+    far += 4 * max(0, filters - _SHARED_CACHE)
+    return multiplying + tiles * transforms / lanes + far * _FAR_BYTE
+
+
+@cache
+def _transform_costs(*forms: Form) -> tuple[float, float]:
+    """Of spreading and of finishing one channel of one tile."""
+
     def passes(matrices: list[np.ndarray]) -> float:
         cost, shape = 0.0, [matrix.shape[1] for matrix in matrices]
         for axis, matrix in enumerate(matrices):
             lines = math.prod(shape) / shape[axis]
             cost += lines * (np.count_nonzero(matrix) + 2 * sum(matrix.shape))
             shape[axis] = len(matrix)
-        return cost
+        return float(cost)
 
-    transforms = inputs * passes([form.spread for form in forms])
-    transforms += outputs * passes([form.finish for form in forms])
-    multiplying = products * _product_cost(tiles, conv.inputs, outputs, schedule)
-    # The filters pass through the cache between a term's writing and its reading.
-    far = max(0, 1 - _CACHE / (workspace + filters)) * (2 * workspace + filters / 2)
-    return multiplying + tiles * transforms / lanes + far * _FAR_BYTE
+    return passes([form.spread for form in forms]), passes([form.finish for form in forms])
 
 
 def _block_cost(chain: Chain, schedule: Schedule) -> float:

@@ -44,6 +44,9 @@ HEAVY_OPS = (
     *(lax.conv_general_dilated_p, lax.dot_general_p, nearest_codeword),
     *(lax.reduce_sum_p, lax.reduce_max_p, lax.reduce_min_p),
 )
+# On a CPU, IREE is slow at these when their operands are spread over a large tensor.
+COSTLY_OPS = ("exp", "expm1", "logistic", "tanh", "erf", "erfc")
+_MIN_COSTLY = 1 << 16  # elements
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,12 @@ def may_fuse(node: Node) -> bool:
     """By its op alone."""
     is_elementwise = node.op.name in (*ELEMENTWISE, "round", "integer_pow", "gather")
     return is_elementwise or node.op in HEAVY_OPS or at.is_view(node)
+
+
+def is_worth_a_kernel(node: Node, target: Target) -> bool:
+    if node.op.name not in COSTLY_OPS or isinstance(target.hardware, GpuLimits):
+        return node.op in HEAVY_OPS
+    return not node.types[0].is_static or math.prod(node.types[0].shape) >= _MIN_COSTLY
 
 
 def _is_fixed(*factors: Factors) -> bool:
@@ -133,7 +142,8 @@ class _Growth:
                         heapq.heappush(pending, (-order[each.value.node], each.value.node))
                     if each not in asked.setdefault(each.value.node, []):
                         asked[each.value.node].append(each)
-        if not any(self._ops(CONTRACTIONS + REDUCTIONS)):
+        taken = (question.value.node for question in self.answers)
+        if not any(is_worth_a_kernel(node, self.around.target) for node in taken):
             return None
         steps: list[Step] = []
         self._number(last, steps, {})

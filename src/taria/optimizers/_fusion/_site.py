@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from taria.dsl import bf16, f16, f32, i8, i16, u8
 from taria.kernels._chain._screen import can_screen
-from taria.kernels._chain._steps import Chain
+from taria.kernels._chain._steps import Chain, extent
 from taria.kernels._conv._geometry import Convolution, convolution_of
 from taria.runtime._types import sized
 from taria.targets import GpuLimits, Target
@@ -22,6 +22,7 @@ from taria.trace._rewrite import assemble
 from taria.trace._symbolic import map_sizes, names_in, value_of
 
 _USUAL_ROWS = 4096
+_MIN_PACKED = 16
 _WIDENINGS = ((bf16, f32), (f16, f32), (i8, i16), (u8, i16))
 
 
@@ -84,6 +85,30 @@ class Site:
             if s.op == "search"
         }
         return {n: book for n, book in books.items() if book is not None and can_screen(book)}
+
+    @cached_property
+    def packable(self) -> list[int]:
+        """The steps whose weights a CPU packs when the module loads."""
+        if isinstance(self.target.hardware, GpuLimits):
+            return []
+        return [
+            n
+            for n, step in enumerate(self.chain.steps)
+            if step.op == "dense"
+            and self.is_known(self.tensors[step.detail.tensor])
+            and not any(stride for _, stride in step.detail.access.rows)
+            and min(extent(step.detail.depth), step.width) >= _MIN_PACKED
+        ]
+
+    @property
+    def largest_bytes(self) -> list[int]:
+        """The largest input and weight of its convolution, if both were widened from bytes."""
+        if not (self.convolution and self.weights):
+            return []
+        x = self.tensors[self.convolution.x]
+        x = x.node.inputs[0] if x.node.op is lax.convert_element_type_p else x
+        dtypes = x.type.dtype, stored(self.weights).type.dtype
+        return [128 if each == i8 else 255 for each in dtypes] if set(dtypes) <= {i8, u8} else []
 
     @cached_property
     def key(self) -> str:
