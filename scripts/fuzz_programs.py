@@ -1,6 +1,7 @@
 """Compare seeded whole programs with JAX on each target, and shrink those that fail.
 
 python scripts/fuzz_programs.py [--count 200] [--first 0] [--target cpu,vulkan,cuda] [--no-shrink]
+                                [--any-rows]
 
 Without an NVIDIA GPU, start it through tools/cuda-on-cpu/run.
 """
@@ -11,6 +12,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from pprint import pformat
 
@@ -42,6 +44,7 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--target", default="cpu,vulkan,cuda")
     parser.add_argument("--shrink", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--any-rows", action="store_true", help="leave the rows to run time")
     options = parser.parse_args()
     # XLA is only the reference, and would spend longer optimizing than running.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -50,7 +53,9 @@ def main() -> int:
     totals, end = Counter[str](), options.first + options.count
     for first in range(options.first, end, ROUND):
         seeds = range(first, min(first + ROUND, end))
-        programs = {f"program_{seed}": generate(seed) for seed in seeds}
+        programs = {
+            f"program_{seed}": replace(generate(seed), any_rows=options.any_rows) for seed in seeds
+        }
         for target, name, status, detail in check(programs, list(targets.values())):
             totals[status] += 1
             if status == "only compiled":

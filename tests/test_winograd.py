@@ -57,6 +57,8 @@ CASES = {
     "ragged": layer((2, 23, 31, 43), 3, 37),
     "down": layer((1, 61, 70, 64), 5, 64, 2),
     "up": layer((1, 21, 26, 64), 5, 64, 2, transposed=True),
+    "dilated": layer((2, 37, 50, 32), 3, 32, rhs_dilation=(3, 2)),
+    "long": layer((1, 2001, 64), 7, 64, rhs_dilation=(9,)),
     "volume": layer((1, 9, 14, 15, 32), 3, 32),
 }
 

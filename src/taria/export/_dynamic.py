@@ -10,6 +10,7 @@ from taria.export._host_sizes import as_index, compute_sizes_on_host, elements
 from taria.export._mlir import walk
 from taria.export._tensors import plain_type, retyped, unknown_sizes
 
+_ALSO_FIXED = ("stablehlo.dynamic_update_slice", "stablehlo.dot_general")
 _DYNAMIC = ir.ShapedType.get_dynamic_size()
 
 
@@ -30,7 +31,7 @@ def lower_dynamic_ops(module: ir.Module) -> None:
 
 def _has_unknown_sizes(operation: ir.OpView) -> bool:
     is_fixed = all(each.type.has_static_shape for each in (*operation.operands, *operation.results))
-    return not is_fixed or operation.name != "stablehlo.dynamic_update_slice"
+    return not is_fixed or operation.name not in _ALSO_FIXED
 
 
 def _keep_sizes(barrier: ir.OpView) -> None:
@@ -101,9 +102,24 @@ def _update(
     )
 
 
+def _multiply(_: ir.OpView, type: ir.RankedTensorType, left: ir.Value, right: ir.Value) -> ir.Value:
+    """A pass has made each product one of batches of matrices."""
+    sizes, element = [*_sizes_of(left)[:2], _sizes_of(right)[2]], type.element_type
+    scalar = _zero(element)
+    zero = tensor.extract(arith.constant(scalar.type, scalar), [])
+    zeros = linalg.fill(zero, outs=[tensor.EmptyOp(_mixed(type, sizes), element)])
+    return linalg.batch_matmul(left, right, outs=[zeros])
+
+
+def _zero(element: ir.Type) -> ir.Attribute:
+    kinds = {ir.ComplexType: "(0.0, 0.0)", ir.IntegerType: "0"}
+    return ir.Attribute.parse(f"dense<{kinds.get(type(element), '0.0')}> : tensor<{element}>")
+
+
 _LOWERINGS: dict[str, Callable[..., ir.Value]] = {
     "dynamic_reshape": _reshape,
     "dynamic_broadcast_in_dim": _broadcast,
     "real_dynamic_slice": _slice,
     "dynamic_update_slice": _update,
+    "dot_general": _multiply,
 }

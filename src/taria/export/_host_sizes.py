@@ -35,6 +35,7 @@ _ELEMENTWISE: dict[str, Callable[..., ir.Value]] = {
     "select": arith.select,
     "negate": lambda x: arith.subi(arith.constant(x.type, 0), x),
     "sign": _sign,
+    "clamp": lambda low, x, high: arith.minsi(arith.maxsi(x, low), high),
 }
 _OTHERS = ("reshape", "concatenate", "broadcast_in_dim", "convert", "compare")
 
@@ -56,7 +57,7 @@ def compute_sizes_on_host(module: ir.Module) -> None:
         is_derived = any(each in sizes for each in operands) and all(
             each in sizes or _is_small_constant(each) for each in operands
         )
-        if name == "get_dimension_size" or (is_derived and name in (*_ELEMENTWISE, *_OTHERS)):
+        if name == "get_dimension_size" or (is_derived and _is_arithmetic(operation.name)):
             with operation.location, ir.InsertionPoint(operation):
                 if _is_small(type := operation.result.type) and (scalars := _scalars(operation)):
                     sizes.add(computed := tensor.from_elements(type, scalars))
@@ -72,6 +73,14 @@ def elements(vector: ir.Value) -> list[ir.Value]:
     if maker == "stablehlo.constant":
         numbers = ir.DenseIntElementsAttr(vector.owner.attributes["value"])
         return [arith.constant(vector.type.element_type, int(each)) for each in numbers]
+    # Rather than build a vector on the device, read the few scalars that it is made of.
+    is_open = (
+        vector.type.rank
+        and _is_arithmetic(maker)
+        and all(_is_small(each.type) for each in vector.owner.operands)
+    )
+    if is_open and (scalars := _scalars(vector.owner)):
+        return scalars
     places = [[index_constant(n)] for n in range(*vector.type.shape)] if vector.type.rank else [[]]
     return [tensor.extract(vector, place) for place in places]
 
@@ -99,8 +108,12 @@ def _scalars(operation: ir.Operation) -> list[ir.Value] | None:
         relation = str(operation.attributes["comparison_direction"]).split()[-1][:2].lower()
         predicate = arith.CmpIPredicate[relation if relation in ("eq", "ne") else f"s{relation}"]
         function = partial(arith.cmpi, predicate)
-    is_aligned = len(set(map(len, operands))) == 1
-    return list(map(function, *operands)) if function and is_aligned else None
+    count = math.prod(type.shape)  # A scalar may stand for a vector.
+    return function and list(map(function, *(each * (count // len(each)) for each in operands)))
+
+
+def _is_arithmetic(name: str) -> bool:
+    return name.removeprefix("stablehlo.") in (*_ELEMENTWISE, *_OTHERS)
 
 
 def _is_small(type: ir.RankedTensorType) -> bool:

@@ -51,8 +51,10 @@ def splice_kernels(
             if choice and HAS_OWN_BODY not in composite.attributes:
                 with composite.location, ir.InsertionPoint(composite):
                     launcher.replace(composite, choice)
-    # IREE would try to compile the bodies that were replaced, and may reject them.
-    PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+    # IREE would try to compile the bodies that were replaced, and may reject them. And a traced
+    # kernel repeats much, which every stage would print and parse.
+    tidying = "symbol-dce, stream.executable(builtin.module(func.func(cse)))"
+    PassManager.parse(f"builtin.module({tidying})").run(module.operation)
 
 
 class _Tensor(NamedTuple):

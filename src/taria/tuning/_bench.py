@@ -6,6 +6,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+from jax.export import is_symbolic_dim
+
+from taria.dsl import bool_
 from taria.dsl._entry import Entry, _with_named_sizes
 from taria.errors import VerificationError
 from taria.kernels._chain._schedule import Schedule
@@ -17,7 +20,7 @@ from taria.optimizers._plan import pass_name
 from taria.pipeline._build import Build
 from taria.pipeline._limits import within_budget
 from taria.pipeline._verify import expected_results, random_inputs
-from taria.runtime import DeviceArray, Module
+from taria.runtime import DeviceArray, Module, TensorType
 from taria.runtime._array import resident
 from taria.runtime._compare import Expected, difference
 from taria.runtime._types import sized
@@ -25,6 +28,7 @@ from taria.targets._tuning import Tuning
 from taria.trace import Graph, evaluate, record
 from taria.trace._graph import placeholder
 from taria.trace._rewrite import assemble
+from taria.trace._symbolic import names_in
 
 _SECONDS, _FEWEST_RUNS = 0.1, 3
 
@@ -77,7 +81,7 @@ class Bench:
             node = fused_node(self.site, schedule, [arguments.get(v, v) for v in self.site.inputs])
             graph = assemble(list(arguments.values()), node.results)
         target = replace(self.site.target, _tuning=Tuning({self.site.key: UNFUSED.settings}))
-        entry = self._traced(graph)
+        entry = self._traced(self._with_sizes(graph))
         module = replace(self._build, entries=[entry], target=target, dtype=None).module(
             cached=False
         )
@@ -96,6 +100,15 @@ class Bench:
             times.append(time.perf_counter() - start)
         return min(times)
 
+    def _with_sizes(self, graph: Graph) -> Graph:
+        """An input more for each named size, since a kernel's own may be only functions of them."""
+        sizes = [n for value in (*self.site.inputs, self.site.root) for n in value.type.shape]
+        scope: Any = next((n.scope for n in sizes if is_symbolic_dim(n)), None)
+        types = (
+            TensorType(bool_, (scope.size(name),)) for name in names_in([sizes, self.site.chain])
+        )
+        return replace(graph, inputs=(*graph.inputs, *map(placeholder, types)))
+
     def _traced(self, graph: Graph) -> Entry:
         """With the launch settings of the function that it comes from."""
         *inputs, result = map(_with_named_sizes, (*graph.input_types, *graph.output_types))
@@ -108,7 +121,7 @@ class Bench:
 
     @cached_property
     def _sample(self) -> tuple[Any, Expected]:
-        graph = self.site.graph(self._varying)
+        graph = self._with_sizes(self.site.graph(self._varying))
         *_, arrays = random_inputs(
             [sized(each, self.site.usual_size) for each in graph.input_types]
         )

@@ -48,6 +48,14 @@ def _table(n: int, *shape: int, dtype: Any) -> NDArray[Any]:
     return np.random.default_rng([n, *shape]).integers(-SMALL, SMALL + 1, shape).astype(dtype)
 
 
+def _table_like(n: int, a: Array, dtype: Any) -> Any:
+    """If the rows are left to run time, they all get the same values."""
+    rows, columns = a.shape
+    if isinstance(rows, int):
+        return _table(n, rows, columns, dtype=dtype)
+    return jnp.broadcast_to(_table(n, columns, dtype=dtype), a.shape)
+
+
 def _weights(n: int, *shape: int, dtype: Any) -> NDArray[Any]:
     """The last axis counts outputs. Each has a few weights of 1 or -1, so sums stay small."""
     rng = np.random.default_rng([n, *shape])
@@ -80,7 +88,10 @@ def _convolve(a: Array, n: int, stride: int, holes: int) -> Array:
     y = lax.conv_general_dilated(
         image, filters, (stride, stride), [(1, 1), (2, 2)], (1, holes), dimension_numbers=layout
     )
-    return jnp.resize(jnp.round(y), (rows, channels))
+    if isinstance(rows, int):
+        return jnp.resize(jnp.round(y), (rows, channels))
+    y = jnp.round(y).reshape(-1, channels)
+    return y[jnp.arange(rows) % y.shape[0]]
 
 
 def _quantize(a: Array, b: Array, n: int) -> Array:
@@ -89,7 +100,7 @@ def _quantize(a: Array, b: Array, n: int) -> Array:
 
 
 def _histogram(a: Array, b: Array, n: int) -> Array:
-    counts = jnp.bincount(positions(b[:, n % b.shape[1]], len(a)), length=len(a))
+    counts = jnp.bincount(positions(b[:, n % b.shape[1]], a.shape[0]), length=a.shape[0])
     return a + counts[:, None].astype(a.dtype)
 
 
@@ -100,7 +111,7 @@ def _checkerboard(a: Array, b: Array, n: int) -> Array:
 def _paste(a: Array, b: Array, n: int) -> Array:
     """Whole rows, a patch, or one value; at a fixed place, or at one that the data gives."""
     patch = (b[1:3], b[:2, 1:4], b[-1:, -1:])[n % 3]
-    row = positions(b[0, 0], len(a)) if n % 2 else n % len(a)
+    row = positions(b[0, 0], a.shape[0]) if n % 2 else n % a.shape[0]
     return lax.dynamic_update_slice(a, patch, (row, n % 3))
 
 
@@ -110,7 +121,7 @@ def _tables() -> entropy.Tables:
 
 
 def _code(a: Array, b: Array, n: int) -> Array:
-    indexes = _table(n, *a.shape, dtype=i32) % 2
+    indexes = _table_like(n, a, i32) % 2
     stream = entropy.encode(a.astype(i32), indexes, _tables())
     return entropy.decode(stream.data, indexes, _tables()).symbols.astype(a.dtype)
 
@@ -143,11 +154,11 @@ OPERATIONS = {
     # Constants. Variants are few, so that equal ones meet.
     "zeros": Operation(lambda a, b, n: jnp.zeros_like(a), _constant, 3),
     "full": Operation(lambda a, b, n: jnp.full_like(a, n % SMALL), _constant),
-    "table": Operation(lambda a, b, n: jnp.asarray(_table(n, *a.shape, dtype=a.dtype)), _constant),
+    "table": Operation(lambda a, b, n: jnp.asarray(_table_like(n, a, a.dtype)), _constant),
     # Arithmetic.
     "add": Operation(lambda a, b, n: a + b, _sum),
     "add_table": Operation(
-        lambda a, b, n: a + _table(n, *a.shape, dtype=a.dtype), lambda a, b, side: a + SMALL
+        lambda a, b, n: a + _table_like(n, a, a.dtype), lambda a, b, side: a + SMALL
     ),
     "multiply": Operation(lambda a, b, n: a * b, lambda a, b, side: a * b),
     "select": Operation(lambda a, b, n: jnp.where(a > b, -b, a), _either),
@@ -160,7 +171,7 @@ OPERATIONS = {
     "flip": Operation(lambda a, b, n: jnp.flip(a, n % 2), _first),
     "splice": Operation(lambda a, b, n: jnp.concatenate([b[-2:], a[:-2]]), _either),
     "shift": Operation(lambda a, b, n: jnp.pad(a, [(1, 0), (0, 2)])[:-1, 2:], _first),
-    "gather": Operation(lambda a, b, n: a[positions(b[:, 0], len(a))], _first),
+    "gather": Operation(lambda a, b, n: a[positions(b[:, 0], a.shape[0])], _first),
     "sort": Operation(lambda a, b, n: jnp.sort(a, n % 2), _first),
     # Reducing.
     "less_max": Operation(lambda a, b, n: a - b.max(n % 2, keepdims=True), _sum),
@@ -172,10 +183,13 @@ OPERATIONS = {
     "running_max": Operation(lambda a, b, n: lax.cummax(a, n % 2), _first, 0.3),
     # Updating in place.
     "checkerboard": Operation(_checkerboard, _either, 2),
-    "scatter_add": Operation(lambda a, b, n: a.at[positions(b[:, 0], len(a))].add(b), _long_sum, 2),
+    "scatter_add": Operation(
+        lambda a, b, n: a.at[positions(b[:, 0], a.shape[0])].add(b), _long_sum, 2
+    ),
     "scatter_max": Operation(lambda a, b, n: a.at[:, positions(b[0], 3)].max(b), _either),
     "segment_sum": Operation(
-        lambda a, b, n: jax.ops.segment_sum(b, positions(a[:, 0], len(a)), len(a)), _long_sum
+        lambda a, b, n: jax.ops.segment_sum(b, positions(a[:, 0], a.shape[0]), a.shape[0]),
+        _long_sum,
     ),
     "histogram": Operation(_histogram, lambda a, b, side: a + side),
     "paste": Operation(_paste, _either, 3),

@@ -10,9 +10,11 @@ from jax import Array, lax
 
 from taria.conformance._case import Case
 from taria.conformance._programs._ops import LARGEST, OPERATIONS, SMALL, positions, wrap
+from taria.runtime import TensorType
 from taria.runtime._types import DTYPES
 
 INPUTS = 2
+_MORE_ROWS, _MAX_ROWS = 3, 35
 CONTROLS = ("for", "while", "scan", "cond")
 
 
@@ -41,12 +43,16 @@ class _Matrix(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """Steps on matrices that all have one type. `results` numbers values as a step does."""
+    """Steps on matrices that all have one type. `results` numbers values as a step does.
+
+    With `any_rows`, their rows are left to run time, and a second call has more.
+    """
 
     dtype: str
     shape: tuple[int, int]
     steps: tuple[Step, ...]
     results: tuple[int, ...]
+    any_rows: bool = False
 
     def __call__(self, x: Array, y: Array) -> list[Array]:
         values = _run(self.steps, [_Matrix(x, SMALL), _Matrix(y, SMALL)])
@@ -56,7 +62,16 @@ class Program:
         size = 2, INPUTS, *self.shape
         calls = np.random.default_rng(size).integers(-SMALL, SMALL + 1, size)
         first, second = map(list, calls.astype(DTYPES[self.dtype]))
-        return Case(name, self.__call__, first, exact=True, second_arguments=second)
+
+        def function(x: Array, y: Array) -> list[Array]:
+            return self(x, y)
+
+        if self.any_rows:
+            second = [np.concatenate([x, -x[:_MORE_ROWS]]) for x in second]
+            function.__annotations__ = dict.fromkeys(
+                "xy", TensorType(first[0].dtype, ("rows", self.shape[1]))
+            )
+        return Case(name, function, first, exact=True, second_arguments=second)
 
 
 def _run(steps: Sequence[Step], known: Sequence[_Matrix]) -> list[_Matrix]:
@@ -68,7 +83,7 @@ def _run(steps: Sequence[Step], known: Sequence[_Matrix]) -> list[_Matrix]:
 
 def _operation(step: Step, values: Sequence[_Matrix]) -> _Matrix:
     operation, a, b = OPERATIONS[step.op], values[step.a], values[step.b]
-    side = max(a.array.shape)
+    side = max(size if isinstance(size, int) else _MAX_ROWS for size in a.array.shape)
     if operation.bound(a.bound, b.bound, side) > LARGEST:
         a, b = a.within(SMALL), b.within(SMALL)
     bound = operation.bound(a.bound, b.bound, side)

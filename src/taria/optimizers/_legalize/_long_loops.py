@@ -7,12 +7,15 @@ and Mesa's software driver ends a thread's loops after 65,535 rounds, without a 
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from taria.optimizers._legalize._indexing import ONE_ELEMENT_EACH, SCATTERS
 from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
+from taria.trace._symbolic import at_most
 
 _LONGEST = 8192
 _PIECE = 1024
@@ -22,9 +25,28 @@ REDUCTIONS = (
 )
 
 
-def _long_length(x: Array, axes: Any) -> int | None:
+def _long_length(x: Array, axes: Any) -> Any:
+    """None if it is surely short."""
     length = math.prod(x.shape[axis] for axis in axes)
-    return length if isinstance(length, int) and length > _LONGEST else None
+    return None if at_most(length, _LONGEST) else length
+
+
+def _in_pieces(x: Array, piece: int, fill: Any) -> Array:
+    """The last axis as two. If its size is unknown, it may be less than one piece."""
+    length = x.shape[-1]
+    shape = -(-length // piece), jax.core.min_dim(length, piece)
+    spare = [(0, 0, 0)] * (x.ndim - 1) + [(0, math.prod(shape) - length, 0)]
+    return lax.pad(x, jnp.asarray(fill, x.dtype), spare).reshape(*x.shape[:-1], *shape)
+
+
+def _neutral(op: Any, dtype: Any) -> Any:
+    if op in (lax.reduce_max_p, lax.reduce_min_p) and dtype.kind != "b":
+        is_float = jnp.issubdtype(dtype, jnp.inexact)
+        limits = (-jnp.inf, jnp.inf) if is_float else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
+        return limits[op is lax.reduce_min_p]
+    if op in (lax.reduce_and_p, lax.reduce_min_p):
+        return ~np.zeros((), dtype)
+    return int(op is lax.reduce_prod_p)
 
 
 def _flatten_last(x: Array, axes: Any) -> Array:
@@ -36,14 +58,13 @@ def _flatten_last(x: Array, axes: Any) -> Array:
 def split_long_dots(node: Node, left: Array, right: Array) -> Array | None:
     """Pieces of the contracted axes become a batch, which is then summed."""
     contracted, batches = node.attributes["dimension_numbers"]
-    if not (length := _long_length(left, contracted[0])):
+    if not _long_length(left, contracted[0]):
         return None
 
     def in_pieces(x: Array, axes: Any, batch: Any) -> Array:
         free = [axis for axis in range(x.ndim) if axis not in (*axes, *batch)]
         x = lax.collapse(x.transpose(*batch, *free, *axes), len(batch) + len(free))
-        x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -length % _PIECE)])
-        return jnp.moveaxis(x.reshape(*x.shape[:-1], -1, _PIECE), -2, 0)
+        return jnp.moveaxis(_in_pieces(x, _PIECE, 0), -2, 0)
 
     left, right = map(in_pieces, (left, right), contracted, batches)
     batch = tuple(range(1 + len(batches[0])))
@@ -60,7 +81,9 @@ def split_long_searches(node: Node, x: Array) -> Array | None:
         return None
     extreme = (jnp.max if node.op is lax.argmax_p else jnp.min)(x, axis, keepdims=True)
     position = lax.broadcasted_iota(node.types[0].dtype, x.shape, axis)
-    return jnp.where((x == extreme) | (x != x), position, length).min(axis)
+    return jnp.where((x == extreme) | (x != x), position, jnp.asarray(length, position.dtype)).min(
+        axis
+    )
 
 
 @replaces(*REDUCTIONS)
@@ -69,6 +92,10 @@ def split_long_reductions(node: Node, x: Array) -> Array | None:
     if not _long_length(x, node.attributes["axes"]):
         return None
     x = _flatten_last(x, node.attributes["axes"])
+    if not isinstance(x.shape[-1], int):
+        pieces = _in_pieces(x, _LONGEST, _neutral(node.op, x.dtype))
+        partial = lax.optimization_barrier(rebind(node, pieces, axes=(x.ndim,)))
+        return rebind(node, partial, axes=(x.ndim - 1,))
     while x.shape[-1] > _LONGEST:
         count = x.shape[-1] // _PIECE
         whole, rest = jnp.split(x, [count * _PIECE], axis=-1)
@@ -87,6 +114,9 @@ def split_long_scatters(node: Node, target: Array, indices: Array, updates: Arra
     def scatter(target: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
         return lax.optimization_barrier(rebind(node, target, *piece)), None
 
+    if not isinstance(updates.shape[0], int):  # What fills the last piece goes to the spare slot.
+        places = _in_pieces(indices.ravel(), _LONGEST, target.shape[0] - 1)[..., None]
+        return lax.scan(scatter, target, (places, _in_pieces(updates, _LONGEST, 0)))[0]
     count = len(updates) // _LONGEST
     end = count * _LONGEST
     pieces = indices[:end].reshape(count, -1, 1), updates[:end].reshape(count, -1)

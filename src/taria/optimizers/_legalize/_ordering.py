@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from taria.dsl import i32
 from taria.trace import Node, replaces
+from taria.trace._symbolic import at_most
 
 # Up to this length IREE's bubble sort beats a loop of launches.
 _SHORT_SORT = 128
@@ -46,7 +47,9 @@ def _accumulate_in_loop(node: Node, x: Array) -> Array:
         gap, x = state
         partner = lax.broadcasted_iota(i32, x.shape, axis) + (gap if reverse else -gap)
         combined = _RUNNING[node.op](jnp.take_along_axis(x, partner, axis, mode="clip"), x)
-        return 2 * gap, jnp.where((partner >= 0) & (partner < length), combined, x)
+        return 2 * gap, jnp.where(
+            (partner >= 0) & (partner < jnp.asarray(length, i32)), combined, x
+        )
 
     return lax.while_loop(lambda state: state[0] < length, step, (jnp.int32(1), x))[1]
 
@@ -66,7 +69,7 @@ def sort_by_network(node: Node, *operands: Array) -> list[Array] | None:
     """Batcher's bitonic sort. Every exchange ascends, so the length need not be a power of two."""
     axis, keys = node.attributes["dimension"], operands[: node.attributes["num_keys"]]
     length = operands[0].shape[axis]
-    if not isinstance(length, int) or length <= _SHORT_SORT or any(map(jnp.iscomplexobj, keys)):
+    if at_most(length, _SHORT_SORT) or any(map(jnp.iscomplexobj, keys)):
         return None
     position = lax.broadcasted_iota(i32, operands[0].shape, axis)
 
@@ -77,14 +80,24 @@ def sort_by_network(node: Node, *operands: Array) -> list[Array] | None:
         swaps = (partner < length) & (_precedes(other, own) == (position < partner))
         return [jnp.where(swaps, *pair) for pair in zip(other, own, strict=True)], None
 
-    masks = [
-        (2 << stage) - 1 if bit == stage else 1 << bit
-        for stage in range((length - 1).bit_length())
-        for bit in range(stage, -1, -1)
-    ]
+    def exchange_next(state: Any) -> Any:
+        """A stage starts with a mask of all its bits, and goes on with each lower bit alone."""
+        stage, bit, own = state
+        own, _ = exchange(own, jnp.where(bit == stage, 2 * stage - 1, bit))
+        return jnp.where(bit > 1, stage, 2 * stage), jnp.where(bit > 1, bit // 2, 2 * stage), own
+
     # The last key makes the sort stable, and ends up as its permutation.
     start = [*(_as_integer_key(_canonical(key)) for key in keys), position]
-    (*_, order), _ = lax.scan(exchange, lax.optimization_barrier(start), jnp.array(masks, i32))
+    if isinstance(length, int):
+        masks = [
+            (2 << stage) - 1 if bit == stage else 1 << bit
+            for stage in range((length - 1).bit_length())
+            for bit in range(stage, -1, -1)
+        ]
+        (*_, order), _ = lax.scan(exchange, lax.optimization_barrier(start), jnp.array(masks, i32))
+    else:
+        first, end = (jnp.int32(1), jnp.int32(1), start), jnp.asarray(length, i32)
+        order = lax.while_loop(lambda state: state[0] < end, exchange_next, first)[2][-1]
     return [jnp.take_along_axis(operand, order, axis, mode="clip") for operand in operands]
 
 
