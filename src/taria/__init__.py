@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         u32,
         u64,
     )
-    from taria.pipeline import compile, jit, lower
+    from taria.pipeline import compile, from_torch, jit, lower
     from taria.runtime import Module, load
     from taria.trace import op
 
@@ -50,6 +50,7 @@ __all__ = [
     "f16",
     "f32",
     "f64",
+    "from_torch",
     "gpu",
     "i8",
     "i16",
@@ -98,6 +99,7 @@ _HOMES = {
     "inspect_file": "_workflows",
     "op": "trace",
     "compile": "pipeline",
+    "from_torch": "pipeline",
     "jit": "pipeline",
     "lower": "pipeline",
 }

@@ -61,7 +61,7 @@ def export_model(
     No file is written unless all can be. The options not listed are those of `compile`.
 
     Args:
-        model: The path of a .taria or .py file, or "field" or "image".
+        model: The path of a .taria, .py or .pt2 file, or "field" or "image".
         output: The default is the model's name with .vmfb, in the current directory. With several
             targets, each one's name goes before the suffix.
         target: One target, or several.
@@ -157,7 +157,7 @@ def _stage(emit: str | None) -> Stage | None:
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
     check_outputs(outputs, inputs=inputs)
     for output in outputs:
-        if output.suffix.lower() in (".py", ".taria", ".toml"):
+        if output.suffix.lower() in (".py", ".taria", ".pt2", ".toml"):
             raise FileError(f"{output} is named like a source file, so it is not written")
 
 

@@ -22,7 +22,7 @@ DtypeOption = Annotated[str | None, typer.Option(help="Convert an f32 model to b
 
 
 def export(
-    model: Annotated[str, typer.Argument(help="A .taria or .py model file, field or image.")],
+    model: Annotated[str, typer.Argument(help="A .taria, .py or .pt2 file, field or image.")],
     target: TargetsOption = None,
     arch: ArchOption = None,
     output: Annotated[

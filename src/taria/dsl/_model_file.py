@@ -28,7 +28,9 @@ def open_model(file: PathLike) -> Iterator[ModuleType]:
     source = read_bytes(path)
     suffix = path.suffix.lower()
     if suffix not in (".py", ".taria"):
-        raise ModelError(f"{path} is not a model file", hint="a model is a .py or a .taria file")
+        raise ModelError(
+            f"{path} is not a model file", hint="a model is a .py, a .taria or a .pt2 file"
+        )
     module = ModuleType(f"_taria_model_{id(source)}")
     module.__file__ = str(path.absolute())
     if suffix == ".taria":

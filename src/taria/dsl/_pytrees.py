@@ -11,6 +11,8 @@ from taria.errors import ModelError
 from taria.runtime._nest import Kind, Nest, Tree
 from taria.runtime._types import DTYPES, TensorType
 
+_FROM_TORCH = {f"torch.{dtype.name}": dtype for dtype in DTYPES.values()}
+
 
 def describe(value: Any, label: str) -> Tree:
     """The type of a pytree of arrays, with its items in JAX's order."""
@@ -52,7 +54,8 @@ def _tensor_type(value: Any, label: str) -> TensorType:
             hint="fix other arguments beforehand, with a lambda or functools.partial",
         )
     dtype = value.dtype.newbyteorder("=") if isinstance(value.dtype, np.dtype) else value.dtype
-    if dtype not in DTYPES.values():
+    dtype = _FROM_TORCH.get(str(dtype), dtype)
+    if not isinstance(dtype, np.dtype) or dtype not in DTYPES.values():
         raise ModelError(
             f"{label} has dtype {dtype}, which a module cannot take or return",
             hint=f"the dtypes are {', '.join(DTYPES)}",

@@ -39,7 +39,7 @@ def kernel(
     """Mark a function as an entry point. It stays an ordinary JAX function.
 
     Args:
-        function: The function, when the decorator is used bare.
+        function: The function, when the decorator is used bare; or a PyTorch model.
         block_size: Threads in a block on a GPU.
         shared_mem: The shared memory that a block may use: bytes, or text such as "32kb".
         flags: Further iree-compile flags, for this function alone.
@@ -62,7 +62,7 @@ def kernel(
         def entry_point(*args: _P.args, **kwargs: _P.kwargs) -> _R:
             return function(*args, **kwargs)
 
-        entry_point._taria_launch = launch  # type: ignore[attr-defined]
+        vars(entry_point).update(_taria_launch=launch, _taria_function=function)
         return entry_point
 
     return mark if function is None else mark(function)

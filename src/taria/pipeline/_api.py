@@ -36,7 +36,8 @@ def compile(
     """Compile a model, or fetch it from the cache. No device is needed until the first call.
 
     Args:
-        model: A JAX function, a Flax NNX module, or the path of a model file.
+        model: A JAX function, a Flax NNX module, a PyTorch module or ExportedProgram, or the
+            path of a model file or a .pt2.
         examples: Arguments whose types to compile for, where there are no annotations.
         target: A name such as "cuda"; "auto"; the path of a HARDWARE.toml; or a `Target`.
         arch: An architecture of the target. The default is that of this machine's CPU or GPU.

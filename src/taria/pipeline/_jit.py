@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, overload
 import jax
 import numpy as np
 
+from taria import _aten
 from taria.dsl._entry import _fits, _python_signature
 from taria.dsl._pytrees import describe
 from taria.errors import ArgumentError, ModelError
@@ -32,16 +33,15 @@ class Jitted:
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         if not callable(function):
-            raise ModelError(
-                f"jit takes a function or an NNX module, not a {type(function).__name__}"
-            )
+            raise ModelError(f"jit takes a function or a module, not a {type(function).__name__}")
         try:
             inspect.signature(compile).bind(function, **options)
         except TypeError as error:
             raise ArgumentError(f"jit {error}") from None
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options
-        self._python = _python_signature(function)
+        self._in_jax = _aten.from_torch(function) if _aten.is_torch_model(function) else function
+        self._python = _python_signature(self._in_jax)
         self._modules: dict[_Call, Module] = {}
         self._watch: Watch | None = None
         self._recent: tuple[Any, Module | None] = None, None
@@ -52,7 +52,7 @@ class Jitted:
         if not kwargs and (module := self._recent_module(args)):
             return module(*args)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs))):
-            return self._function(*args, **kwargs)
+            return self._in_jax(*args, **kwargs)
         module, arrays = self._prepare(args, kwargs)
         return module(*arrays)
 
@@ -93,7 +93,7 @@ class Jitted:
                 f"{getattr(self, '__name__', 'the function')}: {error}",
                 hint="arrays are positional, and hashable constants are keyword-only",
             ) from None
-        arrays = jax.tree.map(from_dlpack, bound.args)
+        arrays = jax.tree.map(_as_array, bound.args)
         examples = tuple(
             map(_example, arrays, [*self._python.parameters.values(), *[None] * len(arrays)])
         )
@@ -131,6 +131,10 @@ class Jitted:
         return f"<taria.jit of {self._function!r}>"
 
 
+def _as_array(argument: Any) -> Any:
+    return _aten.as_numpy(argument) if _aten.is_tensor(argument) else from_dlpack(argument)
+
+
 def _skips_a_default(call: inspect.BoundArguments) -> bool:
     kinds = (getattr(call.signature.parameters.get(name), "kind", None) for name in call.kwargs)
     return inspect.Parameter.POSITIONAL_OR_KEYWORD in kinds
@@ -152,7 +156,7 @@ def jit(function: Callable[..., Any], /, **options: Any) -> Jitted: ...
 @overload
 def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(function: Any = None, /, **options: Any) -> Any:
-    """Compile a function or an NNX module when it is called, once for each shape and dtype.
+    """Compile a function, or an NNX or PyTorch module, once for each shape and dtype it is given.
 
     Modules come from the disk cache where they can. When the function's code, or anything that it
     can reach, has changed since, it is traced again. Also a decorator.

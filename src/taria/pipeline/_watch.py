@@ -17,6 +17,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from taria import _aten
+
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]),
@@ -40,12 +42,12 @@ class Watch:
 
     def __init__(self, root: object) -> None:
         self._holders: list[tuple[Any, list[Any]]] = []
-        self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
+        self._arrays: list[tuple[Any, tuple[Any, ...]]] = []
         seen, pending = {id(root)}, [root]
         while pending:
             item = pending.pop()
-            if isinstance(item, np.ndarray) and not item.dtype.hasobject:
-                self._arrays.append((item, item.copy()))
+            if _aten.is_tensor(item) or (isinstance(item, np.ndarray) and not item.dtype.hasobject):
+                self._arrays.append((item, _contents(item)))
             elif not isinstance(item, (*_UNCHANGING, jax.Array)):
                 parts = _parts(item)
                 if parts or not isinstance(item, type):
@@ -59,10 +61,12 @@ class Watch:
             now = _parts(holder)
             if len(now) != len(before) or not all(map(operator.is_, now, before)):
                 return False
-        return all(
-            (now.dtype, now.shape, now.tobytes()) == (before.dtype, before.shape, before.tobytes())
-            for now, before in self._arrays
-        )
+        return all(_contents(array) == before for array, before in self._arrays)
+
+
+def _contents(array: Any) -> tuple[Any, ...]:
+    array = array if isinstance(array, np.ndarray) else _aten.as_numpy(array)
+    return array.dtype, array.shape, array.tobytes()
 
 
 def _parts(item: Any) -> list[Any]:

@@ -1,0 +1,129 @@
+"""Recognizing the search for the nearest codeword, which has a kernel.
+
+It is written with `cdist`, or as |x|² - 2x·c + |c|² in any order and with either sign. So each
+tensor that descends from a product with a constant matrix is followed as a linear form.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch.fx import Node
+
+from taria.dsl import f32, nearest_codeword
+
+_RESHAPES = ("view", "_unsafe_view", "squeeze", "unsqueeze", "select", "expand", "clone", "alias")
+_SEARCHES = {"argmin": 1, "argmax": -1, "min": 1, "max": -1}
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """`product * x·c + offsets`, plus a number for each vector, with the codewords last.
+
+    Distances are the root of such a form, so that nothing can be added to them.
+    """
+
+    vectors: Any
+    codebook: Any
+    product: float
+    offsets: Any = 0.0
+    is_distance: bool = False
+
+    def times(self, factor: float) -> "_Scores":
+        return replace(self, product=self.product * factor, offsets=self.offsets * factor)
+
+
+class CodewordSearch:
+    def __init__(self) -> None:
+        self._scores: dict[Node, _Scores] = {}
+
+    def follow(self, node: Node, args: list[Any], result: Any) -> Any:
+        """The node's result, in which the kernel finds the indices if it is such a search."""
+        name = node.target.__name__.partition(".")[0]
+        known = [self._scores.get(x) if isinstance(x, Node) else None for x in node.args]
+        if name in _SEARCHES and known[0] and len(args) > 1 and isinstance(args[1], int):
+            indices = result if name.startswith("arg") else result[1]
+            is_by_codeword = args[1] in (-1, args[0].ndim - 1) and _is_by_codeword(
+                known[0], args[0]
+            )
+            found = _search(known[0].times(_SEARCHES[name])) if is_by_codeword else None
+            indices = indices if found is None else found.reshape(indices.shape)
+            return indices if name.startswith("arg") else [result[0], indices]
+        if getattr(result, "dtype", None) == f32:
+            scores = _follow(name, args, known, result) if any(known) else None
+            if not node.kwargs and (scores := scores or _start(name, args)):
+                self._scores[node] = scores
+        return result
+
+
+def _is_by_codeword(scores: _Scores, array: Any) -> bool:
+    return bool(array.shape[-1:] == scores.codebook.shape[:1])
+
+
+def _start(name: str, args: list[Any]) -> _Scores | None:
+    if name == "addmm":
+        scores = _start("mm", args[1:3])
+        return scores and _plus(scores, args[0])
+    if name not in ("cdist", "_cdist_forward", "mm", "bmm", "matmul", "linear"):
+        return None
+    vectors, table, *rest = args
+    if table.ndim < 2 or any(size != 1 for size in table.shape[:-2]) or 0 in table.shape:
+        return None
+    table = table.reshape(table.shape[-2:])
+    if "cdist" in name:
+        return _Scores(vectors, table, -2, is_distance=True) if rest[:1] in ([], [2]) else None
+    if not isinstance(table, np.ndarray):
+        return None
+    scores = _Scores(vectors, table if name == "linear" else table.T, 1)
+    return _plus(scores, rest[0]) if rest and rest[0] is not None else scores
+
+
+def _follow(name: str, args: list[Any], known: list[_Scores | None], result: Any) -> _Scores | None:
+    position, scores = next((n, each) for n, each in enumerate(known) if each)
+    own, others = args[position], args[:position] + args[position + 1 :]
+    if name in (*_RESHAPES, "_to_copy") and own.size == result.size:
+        return scores
+    if name == "permute":
+        order = [axis % own.ndim for axis in others[0] if own.shape[axis] != 1]
+        return scores if order == sorted(order) else None
+    if own.shape != result.shape or not _is_by_codeword(scores, own):
+        return None
+    if name == "neg":
+        return scores.times(-1)
+    if name == "mul" and isinstance(others[0], int | float):
+        return scores.times(others[0])
+    if (
+        name == "pow"
+        and position == 0
+        and scores.is_distance
+        and isinstance(others[0], int | float)
+    ):
+        return scores if others[0] > 0 and scores.product < 0 else None
+    if name in ("add", "sub") and len(others) == 1 and not scores.is_distance:
+        if name == "add":
+            return _plus(scores, others[0])
+        difference = _plus(scores.times(-1), others[0])  # The other, less the scores.
+        return difference and difference.times(1 if position else -1)
+    return None
+
+
+def _plus(scores: _Scores, term: Any) -> _Scores | None:
+    if np.shape(term)[-1:] in ((), (1,)):
+        return scores
+    is_by_codeword = isinstance(term, np.ndarray) and term.size == term.shape[-1]
+    return replace(scores, offsets=scores.offsets + term.ravel()) if is_by_codeword else None
+
+
+def _search(scores: _Scores) -> Any:
+    """The indices of the least scores, if those belong to the nearest codewords."""
+    if scores.is_distance:
+        return nearest_codeword(scores.vectors, scores.codebook) if scores.product < 0 else None
+    squares = np.square(scores.codebook, dtype=np.float64).sum(1)
+    if not squares.any() or not np.ndim(scores.offsets):
+        return None
+    weight = float(f"{scores.offsets.sum(dtype=np.float64) / squares.sum():.5g}")
+    if weight <= 0 or not np.allclose(scores.offsets, weight * squares, rtol=1e-6, atol=0):
+        return None
+    factor = -scores.product / (2 * weight)  # As in `2 * x @ c.T`, which doubles x first.
+    vectors = scores.vectors if factor == 1 else scores.vectors * factor
+    return nearest_codeword(vectors, scores.codebook)

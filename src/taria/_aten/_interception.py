@@ -1,0 +1,51 @@
+"""Stepping in as a model calls PyTorch's functions during an export."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from taria._aten._lines import noting_line
+
+_RECURRENT = {getattr(torch, name): name for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
+
+
+class Interception(TorchFunctionMode):
+    """Notes the line of each call, and makes a recurrent layer one op of our own."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        with noting_line():
+            # PyTorch's recurrent ops loop over the sequence even to find a shape, which fixes it.
+            if function in _RECURRENT and not kwargs and isinstance(args[3], bool):
+                x, state, *rest = args
+                states = [state] if isinstance(state, torch.Tensor) else list(state)
+                return tuple(_recurrent(_RECURRENT[function], x, states, *rest))
+            return function(*args, **(kwargs or {}))
+
+
+@torch.library.custom_op("taria::recurrent", mutates_args=())  # type: ignore[untyped-decorator]
+def _recurrent(
+    cell: str,
+    x: torch.Tensor,
+    states: Sequence[torch.Tensor],
+    weights: Sequence[torch.Tensor],
+    has_biases: bool,
+    layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> list[torch.Tensor]:
+    state = states if cell == "lstm" else states[0]
+    settings = (has_biases, layers, dropout, train, bidirectional, batch_first)
+    return list(getattr(torch, cell)(x, state, weights, *settings))
+
+
+@_recurrent.register_fake  # type: ignore[untyped-decorator]
+def _recurrent_shapes(cell: str, x: Any, states: Any, *settings: Any) -> list[torch.Tensor]:
+    *_, bidirectional, _ = settings
+    y = x.new_empty(*x.shape[:2], states[0].shape[2] * (1 + bidirectional))
+    return [y, *(state.new_empty(state.shape) for state in states)]

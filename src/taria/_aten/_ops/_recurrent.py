@@ -1,0 +1,89 @@
+"""LSTM, GRU and plain recurrent layers. Each is one `lax.scan`, so its length may be any."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from taria._aten._dtypes import cast, widened
+from taria._aten._ops._products import linear
+from taria._aten._ops._refusals import check_no_dropout
+from taria._aten._ops._table import rule
+
+State = Sequence[Array]
+
+
+def _lstm(from_input: Array, from_state: Array, state: State) -> State:
+    admit, keep, candidate, emit = jnp.split(from_input + from_state, 4, -1)
+    cell = lax.logistic(keep) * state[1] + lax.logistic(admit) * jnp.tanh(candidate)
+    return [lax.logistic(emit) * jnp.tanh(cell), cell]
+
+
+def _gru(from_input: Array, from_state: Array, state: State) -> State:
+    inputs, states = jnp.split(from_input, 3, -1), jnp.split(from_state, 3, -1)
+    reset, update = (lax.logistic(inputs[n] + states[n]) for n in (0, 1))
+    candidate = jnp.tanh(inputs[2] + reset * states[2])
+    return [candidate + update * (state[0] - candidate)]
+
+
+_CELLS = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "rnn_tanh": lambda from_input, from_state, state: [jnp.tanh(from_input + from_state)],
+    "rnn_relu": lambda from_input, from_state, state: [jax.nn.relu(from_input + from_state)],
+}
+
+
+def _direction(
+    cell: str, x: Array, state: State, weights: Sequence[Array], has_biases: bool, reverse: bool
+) -> tuple[State, Array]:
+    input_weight, state_weight, *rest = weights
+    input_bias, state_bias, *projection = rest if has_biases else (None, None, *rest)
+    product = partial(linear, x.dtype)
+
+    def step(state: State, from_input: Array) -> tuple[State, Array]:
+        hidden, *others = _CELLS[cell](
+            from_input, product(state[0], state_weight, state_bias), state
+        )
+        hidden = product(hidden, projection[0], None) if projection else hidden
+        return [hidden, *others], cast(hidden, x.dtype)
+
+    # The input's share of every step is one large product.
+    from_inputs = product(x, input_weight, input_bias)
+    return lax.scan(step, list(map(widened, state)), from_inputs, reverse=reverse)
+
+
+@rule("taria::recurrent")
+def _recurrent(
+    cell: str,
+    x: Array,
+    states: Any,
+    weights: Sequence[Array],
+    has_biases: bool,
+    layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> list[Array]:
+    check_no_dropout(dropout * (layers > 1), train)
+    states = states if isinstance(states, list) else [states]
+    x = jnp.swapaxes(x, 0, 1) if batch_first else x
+    directions = 1 + bidirectional
+    count, finals = len(weights) // (layers * directions), []
+    for layer in range(layers):
+        outputs = []
+        for n in range(layer * directions, (layer + 1) * directions):
+            own, start = weights[n * count : (n + 1) * count], [state[n] for state in states]
+            final, y = _direction(cell, x, start, own, has_biases, reverse=n % directions == 1)
+            finals.append(final)
+            outputs.append(y)
+        x = jnp.concatenate(outputs, -1)
+    return [jnp.swapaxes(x, 0, 1) if batch_first else x, *map(jnp.stack, zip(*finals, strict=True))]
+
+
+for _cell in _CELLS:
+    rule(f"{_cell}.input")(partial(_recurrent, _cell))
