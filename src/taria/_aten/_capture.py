@@ -17,9 +17,9 @@ from taria._aten._program import Program, exporting
 from taria._aten._interception import Interception
 from taria._aten._sizes import Size, is_symbolic
 from taria._aten._state import State
-from taria._sizes import evaluate_size
 from taria.errors import ModelError, TariaError, UnsupportedError
 from taria.trace._source import summary
+from taria.trace._symbolic import names_in, value_of
 
 # torch.export needs a number for each named size, and the model may suit only some: a long filter
 # needs a large one, and a table of positions a small one. Multiples of these are tried in turn.
@@ -73,17 +73,16 @@ def call(model: Any, args: Any, kwargs: Any) -> Any:
 
 def _examples(arrays: Sequence[Any]) -> Iterator[list[torch.Tensor]]:
     """Their values are never read. A first axis is taken for the batch, which is small."""
-    sizes = list(dict.fromkeys(n for array in arrays for n in array.shape if is_symbolic(n)))
-    names = sorted({name for size in sizes for name in size._get_vars()})
+    names = names_in([array.shape for array in arrays])
     batches = {str(array.shape[0]) for array in arrays if array.ndim > 2}
 
     def number(size: Size, unit: int) -> int:
         values = {name: n * (2 if name in batches else unit) for n, name in enumerate(names, 2)}
-        return max(evaluate_size(str(size), values, min, max), 0)
+        return max(value_of(size, values), 0)
 
-    for unit in _TRIAL_UNITS[: None if sizes else 1]:
+    for unit in _TRIAL_UNITS[: None if names else 1]:
         shapes = [[number(size, unit) for size in array.shape] for array in arrays]
-        if not sizes or max(map(math.prod, shapes)) <= _MAX_TRIAL_VALUES:
+        if not names or max(map(math.prod, shapes)) <= _MAX_TRIAL_VALUES:
             dtypes = (torch_dtype(array.dtype) for array in arrays)
             yield [torch.empty(shape, dtype=next(dtypes)) for shape in shapes]
 

@@ -8,6 +8,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 _JAX_SIDE = ("jax", "flax", "equinox", "taria")
+_LIBRARIES = ("torch", "numpy", *_JAX_SIDE, *sys.stdlib_module_names)
 _EMPTY_CELL = CellType()
 
 
@@ -86,12 +87,16 @@ def _parts(item: Any) -> list[Any]:
     if isinstance(item, list | tuple | dict):
         return list(item.values() if isinstance(item, dict) else item)
     if not isinstance(item, FunctionType):
-        return []
+        is_own = not isinstance(item, ModuleType | type) and _package(item) not in _LIBRARIES
+        return list(getattr(item, "__dict__", {}).values()) if is_own and not is_module(item) else []
     item = inspect.unwrap(item) if _package(item) == "torch" else item  # Such as torch.no_grad().
-    if not isinstance(item, FunctionType) or _package(item) in ("torch", "numpy", *_JAX_SIDE):
+    if not isinstance(item, FunctionType) or _package(item) in _LIBRARIES:
         return []
     cells = [cell.cell_contents for cell in item.__closure__ or () if cell != _EMPTY_CELL]
-    named = [item.__globals__[name] for name in _names(item.__code__) if name in item.__globals__]
+    names = set(_names(item.__code__))
+    named = [value for name, value in item.__globals__.items() if name in names]
+    for module in [value for value in named if isinstance(value, ModuleType)]:  # As in `nets.model`.
+        named += [value for name, value in vars(module).items() if name in names and is_module(value)]
     return [*cells, *named, *(item.__defaults__ or ())]
 
 

@@ -6,7 +6,7 @@ is right. They become constraints on the entry point's named sizes.
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -19,11 +19,12 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from taria._aten._conditions import margin
 from taria._aten._dtypes import is_array, numpy_dtype
-from taria._aten._sizes import Size, at_most, is_symbolic
-from taria._aten._symbols import Symbols, expression_of
+from taria._aten._sizes import Size, is_symbolic
+from taria._aten._symbols import Symbols, expression_of, linear_parts
 from taria.dsl import i32, i64
 from taria.errors import ModelError, UnsupportedError
 from taria.runtime import TensorType
+from taria.trace._symbolic import Scope, at_most
 
 _SYMBOL = re.compile(r"\bs\d+\b")
 _AGAINST_ONE = re.compile(r".* (!= 1|> 1|>= 2)|(1 !=|1 <|2 <=) .*")
@@ -36,9 +37,9 @@ def bind_sizes(inputs: Mapping[Node, Any], stated: Sequence[str]) -> Symbols:
     pairs = [pair for node, array in inputs.items() for pair in _paired_sizes(node, array)]
     sizes: dict[Any, Size] = {}
     for theirs, ours in sorted(pairs, key=lambda pair: not pair[0].is_Symbol):
-        if len(unknown := theirs.free_symbols - set(sizes)) == 1:  # A Dim is a * s + b.
-            offset, term = theirs.as_coeff_Add()
-            sizes[unknown.pop()] = (ours - int(offset)) // int(term.as_coeff_Mul()[0])
+        offset, factor, symbol = linear_parts(theirs)
+        if symbol.is_Symbol and symbol not in sizes:
+            sizes[symbol] = (ours - offset) // factor
     named, shapes = {str(symbol): size for symbol, size in sizes.items()}, _shape_env(inputs)
     guards = [
         guard
@@ -65,8 +66,8 @@ def _require(margin: Size, need: str) -> None:
     if not is_symbolic(margin):
         if margin < 0:
             raise ModelError(f"the program was not exported for these sizes: it needs {need}")
-    elif not at_most(0, margin):
-        getattr(margin.scope, "constraints", {})[str(margin)] = None
+    elif isinstance(margin.scope, Scope) and not at_most(0, margin):
+        margin.scope.constraints[str(margin)] = None
 
 
 def _paired_sizes(node: Node, array: Any) -> Iterator[tuple[Any, Size]]:
@@ -91,8 +92,21 @@ def _paired_sizes(node: Node, array: Any) -> Iterator[tuple[Any, Size]]:
         raise ModelError(f"{label} must be {wanted}, but is {TensorType.of(array)}")
 
 
-def _shape_env(inputs: Mapping[Node, Any]) -> Any:
-    sizes = (size for node in inputs for size in getattr(node.meta["val"], "shape", ()))
+def repair_derived_dims(program: ExportedProgram) -> None:
+    """torch.export.load files a size such as 4 * s among the symbols, and PyTorch then fails."""
+    if shapes := _shape_env(program.graph.find_nodes(op="placeholder")):
+        for size, number in list(shapes.backed_var_to_val.items()):
+            if not size.is_Symbol:
+                del shapes.backed_var_to_val[size]
+                offset, factor, symbol = linear_parts(size)
+                if symbol.is_Symbol and symbol not in shapes.backed_var_to_val:
+                    shapes.add_backed_var_to_val(symbol, (int(number) - offset) // factor)
+        for size in [size for size in shapes.var_to_range if not size.is_Symbol]:
+            del shapes.var_to_range[size]
+
+
+def _shape_env(inputs: Iterable[Node]) -> Any:
+    sizes = (size for node in inputs for size in getattr(node.meta.get("val"), "shape", ()))
     return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
 
 

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from taria._aten._dtypes import numpy_dtype
 from taria._aten._guards import stated_conditions
 from taria._aten._program import Program, plain
-from taria._aten._symbols import expression_of
+from taria._aten._symbols import expression_of, linear_parts
 from taria.dsl import i32
 from taria.errors import ModelError
 from taria.runtime import TensorType
@@ -52,10 +52,9 @@ def input_types(program: ExportedProgram) -> list[Any]:
     names: dict[Any, str] = {}
 
     def size_of(size: Any, name: str) -> int | str:
-        offset, term = expression_of(size).as_coeff_Add()
-        if term.is_number:
-            return int(offset + term)
-        factor, symbol = term.as_coeff_Mul()
+        offset, factor, symbol = linear_parts(expression := expression_of(size))
+        if expression.is_number:
+            return int(expression)
         return str(factor * sympy.Symbol(names.setdefault(symbol, name)) + offset)
 
     def type_of(node: torch.fx.Node | None) -> TensorType | None:

@@ -17,6 +17,8 @@ class Interception(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # As in torch.cond. It would trace this too.
+            return function(*args, **(kwargs or {}))
         with noting_line():
             # PyTorch's recurrent ops loop over the sequence even to find a shape, which fixes it.
             if function in _RECURRENT and not kwargs and isinstance(args[3], bool):

@@ -13,7 +13,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx.experimental import _config as shapes_config
 from torch.utils import _pytree as pytree
 
-from taria._aten._guards import bind_sizes
+from taria._aten._guards import bind_sizes, repair_derived_dims
 from taria._aten._interpreter import Interpreter
 from taria._aten._lines import line_of
 from taria._aten._ops import kept_state, rule_for
@@ -76,9 +76,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     for op in list(table.keys()):
         if rule_for(op):
             table.pop(op)
-    # A loaded program lists the symbols of derived Dims where PyTorch then expects none.
-    for node in program.graph.find_nodes(op="placeholder"):
-        node.meta.pop("unbacked_bindings", None)
+    repair_derived_dims(program)
     try:
         with exporting():
             return program.run_decompositions(table)

@@ -13,6 +13,7 @@ import numpy as np
 from taria._aten._dtypes import cast, is_array
 from taria.dsl import f32, i32
 from taria.errors import UnsupportedError
+from taria.trace._symbolic import at_most
 
 Size = Any  # An int, or one of JAX's symbolic dimensions.
 
@@ -38,10 +39,6 @@ class Ratio:
 
     def array(self) -> Any:
         return cast(self.top, f32) / cast(self.bottom, f32)
-
-
-def at_most(smaller: Size, larger: Size) -> bool:
-    return bool(jax.core.max_dim(larger - smaller, 0) == larger - smaller)
 
 
 def scaled(size: Size, factor: float) -> Size:

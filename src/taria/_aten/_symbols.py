@@ -40,6 +40,13 @@ def expression_of(number: Any) -> Any:
     )
 
 
+def linear_parts(size: Any) -> tuple[int, int, Any]:
+    """The size as `offset + factor * term`."""
+    offset, rest = size.as_coeff_Add()
+    factor, term = rest.as_coeff_Mul()
+    return (int(offset), int(factor), term) if factor.is_Integer else (int(offset), 1, rest)
+
+
 class Symbols:
     """A value is a number, a size, a `Ratio`, or a scalar array where it came from a tensor."""
 
@@ -85,8 +92,7 @@ class Symbols:
         return padded(array, widths, cast(0, array.dtype))
 
     def _learn(self, expression: Any, size: Any) -> None:
-        offset, term = expression.as_coeff_Add()
-        factor, term = term.as_coeff_Mul()
-        is_new = (term.is_Function or term.is_Symbol) and term not in self._values and factor.is_Integer
-        if is_new and (size - int(offset)) % int(factor) == 0:
-            self._values[term] = (size - int(offset)) // int(factor)
+        offset, factor, term = linear_parts(expression)
+        is_new = (term.is_Function or term.is_Symbol) and term not in self._values
+        if is_new and (size - offset) % factor == 0:
+            self._values[term] = (size - offset) // factor

@@ -14,10 +14,10 @@ from taria._aten._dtypes import DType, cast, summed_in
 from taria._aten._ops._table import promoting, rule, typed
 
 _SAME_NAME = """
-    abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh exp exp2 expm1 floor fmax fmin
-    fmod hypot isfinite isinf isnan log log10 log1p log2 logaddexp logical_and logical_not logical_or
-    logical_xor maximum minimum reciprocal remainder sign signbit sin sinh sqrt tan tanh trunc
-    bitwise_and bitwise_not bitwise_or bitwise_xor floor_divide angle
+    abs acos acosh angle asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor
+    ceil copysign cos cosh exp exp2 expm1 floor floor_divide fmax fmin fmod hypot isfinite isinf
+    isnan log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum
+    minimum reciprocal remainder signbit sin sinh sqrt tan tanh trunc
 """
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(jnp, name) for name in _SAME_NAME.split()},
@@ -77,6 +77,12 @@ def _divide(x: Array, y: Array, *, rounding_mode: str | None = None) -> Array:
         return lax.div(*jnp.broadcast_arrays(x, y))
     quotient = x if is_number(y, 1) else jnp.divide(x, y)
     return jnp.trunc(quotient) if rounding_mode else quotient
+
+
+@promoting("sign")
+def _sign(x: Array) -> Array:
+    """That of NaN is 0."""
+    return x if x.dtype == bool else jnp.where(jnp.isnan(x), 0, jnp.sign(x))
 
 
 @promoting("pow")

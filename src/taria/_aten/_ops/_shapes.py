@@ -14,9 +14,10 @@ from taria._aten._dtypes import DType, cast, is_array, summed_in
 from taria._aten._ops._axes import axes_of, padded, positions, resized, take
 from taria._aten._ops._pointwise import times
 from taria._aten._ops._table import rule, typed
-from taria._aten._sizes import Size, at_most, is_symbolic
+from taria._aten._sizes import Size, is_symbolic
 from taria.dsl import i32, i64
 from taria.errors import UnsupportedError
+from taria.trace._symbolic import at_most
 
 _NO_END = 2**62  # PyTorch writes an open end as the largest int64.
 
