@@ -77,7 +77,13 @@ def test_it_compiles_where_it_cannot_run(small, target):
     assert sorted(Build(small[1], get_target(target)).module()) == ["decode", "encode"]
 
 
-@pytest.mark.parametrize(("dtype", "bound"), [pytest.param("f32", 1e-4, marks=pytest.mark.slow), pytest.param("bf16", 0.05, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("dtype", "bound"),
+    [
+        pytest.param("f32", 1e-4, marks=pytest.mark.slow),
+        pytest.param("bf16", 0.05, marks=pytest.mark.slow),
+    ],
+)
 def test_the_real_weights(diffusers, dtype, bound):
     module = taria.compile(MODEL, dtype=dtype)
     vae, wanted = runpy.run_path(MODEL)["network"](), module.signatures["encode"].inputs[0].dtype

@@ -1,7 +1,6 @@
 """PyTorch models as users hand them over."""
 
 import functools
-import pickle
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -15,7 +14,7 @@ from support import line_of, op_names, require
 from torch_support import Function, assert_same, graph_of, in_jax, numpy, tensor, torch
 
 import taria
-from taria import Tensor, bf16, f32, i32
+from taria import Tensor, f32
 from taria.errors import MissingExtraError, ModelError, UnsupportedError
 from taria.optimizers._precision._norms import norm_nodes
 
@@ -149,12 +148,12 @@ def test_layers_reach_the_compiler_in_plain_forms():
 
 @extended
 def test_indices_have_32_bits_inside_and_weights_are_not_copied():
-    model = Codec().eval()
-    graph = graph_of(Function(lambda x: model.table(x.argmax(1)).sort()[1], model), tensor(3, 6))
+    table = nn.Embedding(512, 512)
+    graph = graph_of(Function(lambda x: table(x.argmax(1)).sort()[1], table), tensor(3, 6))
     wide = [n for n in graph.nodes if any(type.dtype.itemsize == 8 for type in n.types)]
     assert [node.op.name for node in wide] == ["convert_element_type"]
     constants = [n.attributes["value"] for n in graph.nodes if n.op.name == "constant"]
-    assert any(np.shares_memory(each, numpy(model.table.weight)) for each in constants)
+    assert any(np.shares_memory(each, numpy(table.weight)) for each in constants)
 
 
 @extended
@@ -163,7 +162,7 @@ def test_a_codeword_search_reaches_its_kernel():
     squares = book.pow(2).sum(1)
     searches = [
         lambda x: torch.cdist(x[None], book[None])[0].argmin(-1),
-        lambda x: (-torch.cdist(x, book) ** 2).max(1),
+        lambda x: [*(-(torch.cdist(x, book) ** 2)).max(1)],
         lambda x: (x.pow(2).sum(1, keepdim=True) + squares - 2 * (x @ book.T)).argmin(1),
         lambda x: (-(x.pow(2).sum(1, True) - 2 * x @ book.t() + squares[None])).max(-1).indices,
         lambda x: (squares - 2 * torch.einsum("bd,dn->bn", x, book.T)).argmin(1, keepdim=True),
@@ -208,7 +207,7 @@ class Counting(nn.Module):
     def forward(self, x):
         y = x + self.total + self.last + self.calls
         if self.how == "buffer":
-            self.total += x
+            self.total += x[0]
         elif self.how == "counter":
             self.calls += 1
         elif self.how == "in place":
@@ -303,7 +302,9 @@ def test_mimi_from_transformers():
     decode = Function(lambda codes: model.decode(codes).audio_values, model)
     assert op_names(graph_of(encode, audio)).count("taria.nearest_codeword") == 2
     assert_same(taria.compile(encode, audio)(audio), codes := encode(audio))
-    assert_same(taria.compile(decode, Tensor[taria.i64, 1, 2, "frames"])(codes), decode(codes), 1e-4)
+    assert_same(
+        taria.compile(decode, Tensor[taria.i64, 1, 2, "frames"])(codes), decode(codes), 1e-4
+    )
 
 
 NETWORK = """
@@ -327,7 +328,11 @@ TYPED, KERNEL = ": Tensor[f32, 5, 3]", "net = Net(3, 2)\n@gpu.kernel\ndef f(x: T
         (TYPED, "model = Net(3, 2)\nloss = torch.nn.MSELoss()", "model"),
         (TYPED, "f = gpu.kernel(Net(3, 2))", "f"),
         ("", "net = Net(3, 2)\nexample_inputs = (torch.zeros(5, 3),)", "net"),
-        ("", "net = Net(3, 2)\nprogram = torch.export.export(net, (torch.zeros(5, 3),))", "program"),
+        (
+            "",
+            "net = Net(3, 2)\nprogram = torch.export.export(net, (torch.zeros(5, 3),))",
+            "program",
+        ),
         ("", "f = gpu.kernel(torch.export.export(Net(3, 2), (torch.zeros(5, 3),)))", "f"),
         ("", f"{KERNEL} return net(x)", "f"),
         ("", f"{KERNEL} return taria.from_torch(net)(x)", "f"),
@@ -344,7 +349,9 @@ def test_ways_to_write_a_model_file(annotation, rest, name, tmp_path):
 def test_exporting_a_pt2(cli):
     model, x = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4)), tensor(8, 3)
     sizes = ({0: 4 * torch.export.Dim("n", min=7)},)
-    torch.export.save(torch.export.export(model, (x.repeat(4, 1),), dynamic_shapes=sizes), "net.pt2")
+    torch.export.save(
+        torch.export.export(model, (x.repeat(4, 1),), dynamic_shapes=sizes), "net.pt2"
+    )
     outcome = cli("export", "net.pt2", "--verify")
     assert outcome.status == 0 and "verified main" in outcome.out, outcome.err
     assert_same(taria.load("net.vmfb")(x.repeat(5, 1)), model(x.repeat(5, 1)))

@@ -20,12 +20,28 @@ def layers(x):
     padded = F.pad(x, (0, -w % 8, 0, -h % 8), "replicate")
     tokens = x.flatten(2).mT
     return {
-        "down and up": F.conv_transpose2d(F.conv2d(padded, weight, None, 2, 1), weight, None, 2, 1, 1)[..., :h, :w] - x,
-        "attention": F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True).mT.reshape(x.shape),
+        "down and up": F.conv_transpose2d(
+            F.conv2d(padded, weight, None, 2, 1), weight, None, 2, 1, 1
+        )[..., :h, :w]
+        - x,
+        "attention": F.scaled_dot_product_attention(
+            tokens, tokens, tokens, is_causal=True
+        ).mT.reshape(x.shape),
         "norms": [F.group_norm(x, 2), F.instance_norm(x), x.var((2, 3)), x.mean()],
         "pads": [F.pad(x, (1, 2, 2, 0), mode) for mode in ("constant", "reflect", "circular")],
-        "slices": [x[..., 1:-1, ::2], x[..., -1], x[..., : w // 2], x[..., :6], x.flip(2), x.repeat(1, 1, 2, 1)],
-        "pools": [F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 2, ceil_mode=True), F.adaptive_avg_pool2d(x, (1, 3))],
+        "slices": [
+            x[..., 1:-1, ::2],
+            x[..., -1],
+            x[..., : w // 2],
+            x[..., :6],
+            x.flip(2),
+            x.repeat(1, 1, 2, 1),
+        ],
+        "pools": [
+            F.max_pool2d(x, 3, 2, 1),
+            F.avg_pool2d(x, 2, ceil_mode=True),
+            F.adaptive_avg_pool2d(x, (1, 3)),
+        ],
     }
 
 
@@ -45,7 +61,7 @@ def numbers(x):
     return [
         torch.arange(w) * h,
         torch.ones(math.ceil(h / 3), max(w - 6, 1)),
-        x / math.sqrt(w) + x.numel() / h,
+        x / w**0.5 + x.numel() / h,
         torch.full((1,), x.stride(1) + x[:, 1:].storage_offset()),
         torch.cond(h > 6, torch.sin, torch.cos, (x,)),
     ]
@@ -110,7 +126,9 @@ def test_the_dims_of_a_program_carry_over(is_saved, tmp_path):
     )
     torch.export.save(program, tmp_path / "model.pt2")
     module = taria.compile(tmp_path / "model.pt2" if is_saved else program)
-    assert str(module.signatures["main"]) == "main(x: f32[4*x_0], longer: f32[4*x_0 + 1]) -> f32[x_0]"
+    assert (
+        str(module.signatures["main"]) == "main(x: f32[4*x_0], longer: f32[4*x_0 + 1]) -> f32[x_0]"
+    )
     for inputs in ((tensor(4), tensor(5)), (tensor(40), tensor(41))):
         assert_same(module(*numpy(inputs)), Differences()(*inputs))
     for sizes in ((6, 7), (8, 8), (44, 45)):
@@ -128,6 +146,20 @@ def test_the_guards_in_a_file_carry_over(tmp_path):
     assert_same(module(tensor(5)), model(tensor(5)))
     with pytest.raises(ArgumentError, match="cannot take"):
         module(tensor(6))
+
+
+def test_a_size_may_pass_through_a_scalar_tensor():
+    class Padded(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("stride", torch.tensor(4))
+
+        def forward(self, x):
+            frames = torch.ceil(x.shape[0] / self.stride).long()
+            return F.pad(x, (0, frames * self.stride - x.shape[0])).cumsum(0)
+
+    for type in (Tensor[f32, 7], Tensor[f32, "n"]):
+        assert_same(in_jax(Padded(), type)(tensor(7)), Padded()(tensor(7)))
 
 
 def test_a_size_that_pytorch_fixes_is_refused():

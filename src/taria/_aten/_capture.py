@@ -12,9 +12,9 @@ from torch.export import Dim, ExportedProgram
 
 from taria._aten._detect import is_module, reachable
 from taria._aten._dtypes import as_numpy, is_array, torch_dtype
+from taria._aten._interception import Interception
 from taria._aten._lines import outside_torch
 from taria._aten._program import Program, exporting
-from taria._aten._interception import Interception
 from taria._aten._sizes import Size, is_symbolic
 from taria._aten._state import State
 from taria.errors import ModelError, TariaError, UnsupportedError
@@ -89,7 +89,7 @@ def _examples(arrays: Sequence[Any]) -> Iterator[list[torch.Tensor]]:
 
 def _export(root: _Root, examples: list[torch.Tensor], arrays: Sequence[Any]) -> ExportedProgram:
     dynamic = [{n: Dim.AUTO for n, size in enumerate(x.shape) if is_symbolic(size)} for x in arrays]
-    with exporting():
+    with exporting(), torch.fx.traceback.preserve_node_meta():
         return torch.export.export(root, (examples,), dynamic_shapes=(dynamic,), strict=False)
 
 

@@ -36,6 +36,7 @@ class _Scores:
 class CodewordSearch:
     def __init__(self) -> None:
         self._scores: dict[Node, _Scores] = {}
+        self._offsets: dict[Node, Any] = {}  # Of a sum such as |x|² + |c|², made before x·c.
 
     def follow(self, node: Node, args: list[Any], result: Any) -> Any:
         """The node's result, in which the kernel finds the indices if it is such a search."""
@@ -50,10 +51,21 @@ class CodewordSearch:
             indices = indices if found is None else found.reshape(indices.shape)
             return indices if name.startswith("arg") else [result[0], indices]
         if getattr(result, "dtype", None) == f32:
-            scores = _follow(name, args, known, result) if any(known) else None
+            if name == "add" and not any(known) and not node.kwargs:
+                self._note_offsets(node, args)
+            terms = [
+                self._offsets.get(operand, value) if isinstance(operand, Node) else value
+                for operand, value in zip(node.args, args, strict=True)
+            ]
+            scores = _follow(name, terms, known, result) if any(known) else None
             if not node.kwargs and (scores := scores or _start(name, args)):
                 self._scores[node] = scores
         return result
+
+    def _note_offsets(self, node: Node, terms: list[Any]) -> None:
+        for first, second in (terms[:2], terms[1::-1]):
+            if len(terms) == 2 and _is_by_vector(first) and _is_row(second):
+                self._offsets[node] = second
 
 
 def _is_by_codeword(scores: _Scores, array: Any) -> bool:
@@ -108,10 +120,18 @@ def _follow(name: str, args: list[Any], known: list[_Scores | None], result: Any
 
 
 def _plus(scores: _Scores, term: Any) -> _Scores | None:
-    if np.shape(term)[-1:] in ((), (1,)):
+    if _is_by_vector(term):
         return scores
-    is_by_codeword = isinstance(term, np.ndarray) and term.size == term.shape[-1]
-    return replace(scores, offsets=scores.offsets + term.ravel()) if is_by_codeword else None
+    return replace(scores, offsets=scores.offsets + term.ravel()) if _is_row(term) else None
+
+
+def _is_by_vector(term: Any) -> bool:
+    """Whether it is the same for every codeword, and so cannot change the choice."""
+    return getattr(term, "shape", ())[-1:] in ((), (1,))
+
+
+def _is_row(term: Any) -> bool:
+    return isinstance(term, np.ndarray) and term.shape[-1:] == (term.size,)
 
 
 def _search(scores: _Scores) -> Any:

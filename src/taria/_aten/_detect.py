@@ -88,15 +88,21 @@ def _parts(item: Any) -> list[Any]:
         return list(item.values() if isinstance(item, dict) else item)
     if not isinstance(item, FunctionType):
         is_own = not isinstance(item, ModuleType | type) and _package(item) not in _LIBRARIES
-        return list(getattr(item, "__dict__", {}).values()) if is_own and not is_module(item) else []
+        return (
+            list(getattr(item, "__dict__", {}).values()) if is_own and not is_module(item) else []
+        )
     item = inspect.unwrap(item) if _package(item) == "torch" else item  # Such as torch.no_grad().
     if not isinstance(item, FunctionType) or _package(item) in _LIBRARIES:
         return []
     cells = [cell.cell_contents for cell in item.__closure__ or () if cell != _EMPTY_CELL]
     names = set(_names(item.__code__))
     named = [value for name, value in item.__globals__.items() if name in names]
-    for module in [value for value in named if isinstance(value, ModuleType)]:  # As in `nets.model`.
-        named += [value for name, value in vars(module).items() if name in names and is_module(value)]
+    for module in [
+        value for value in named if isinstance(value, ModuleType)
+    ]:  # As in `nets.model`.
+        named += [
+            value for name, value in vars(module).items() if name in names and is_module(value)
+        ]
     return [*cells, *named, *(item.__defaults__ or ())]
 
 

@@ -23,6 +23,7 @@ from taria._aten._codewords import CodewordSearch
 from taria._aten._dtypes import cast, is_array, is_wide, numpy_dtype
 from taria._aten._lines import call_at, line_of
 from taria._aten._ops import refusal, rule_for
+from taria._aten._scalars import ScalarSizes
 from taria._aten._sizes import Ratio, is_symbolic
 from taria._aten._symbols import Symbols, expression_of
 from taria.dsl import f32, i64
@@ -36,7 +37,7 @@ _MAX_FOLDED_GROWTH = 1 << 16  # bytes
 class Interpreter:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
-        self._search = CodewordSearch()
+        self._search, self._scalars = CodewordSearch(), ScalarSizes()
 
     def run(self, module: GraphModule, *inputs: Any) -> list[Any]:
         """The graph's results, as arrays with the very dtypes that PyTorch's have."""
@@ -98,7 +99,8 @@ class Interpreter:
         if (rule := rule_for(op)) is None:
             raise refusal(op)
         args, kwargs = jax.tree.map(as_operand, (_listed(args), dict(kwargs)))
-        return self._search.follow(node, args, apply_rule(rule, node, args, kwargs))
+        result = apply_rule(rule, node, args, kwargs)
+        return self._search.follow(node, args, self._scalars.follow(node, args, result))
 
     def _cond(self, predicate: Any, yes: GraphModule, no: GraphModule, operands: Any) -> Any:
         branches = (partial(self._nested, body, *operands) for body in (yes, no))

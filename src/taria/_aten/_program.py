@@ -1,6 +1,7 @@
 """An ExportedProgram as a JAX function."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
@@ -81,6 +82,8 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         with exporting():
             return program.run_decompositions(table)
     except Exception as error:
+        if mutated := re.search(r"(\w+) is mutated", str(error)):
+            raise kept_state(mutated[1]) from None
         raise ModelError(f"PyTorch cannot decompose the program: {summary(error)}") from error
 
 

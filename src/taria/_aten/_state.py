@@ -28,6 +28,8 @@ class State:
         spaces = [vars(module) for module in self._modules]
         inner = [x for space in spaces for x in space.values() if isinstance(x, dict | list)]
         saved: list[tuple[Any, Any]] = [(each, copy.copy(each)) for each in (*spaces, *inner)]
+        for space in spaces:  # Unlike a buffer, a plain tensor is really written to.
+            space.update({k: x.clone() for k, x in space.items() if isinstance(x, torch.Tensor)})
         try:
             yield
         finally:

@@ -9,6 +9,7 @@ integers alone gets no such slack.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -17,12 +18,14 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
+from taria._sizes import as_multiple, evaluate_size
 from taria.dsl import f32
 from taria.dsl._entry import Entry
 from taria.dsl._rans._encode import rans_encode
-from taria.errors import VerificationError
-from taria.runtime import Module, TensorType
+from taria.errors import ArgumentError, VerificationError
+from taria.runtime import Module, Signature, TensorType
 from taria.runtime._compare import Expected, difference, distance
+from taria.runtime._signature import _allows
 from taria.trace import Graph, Node, Value, evaluate, from_tape, rewrite
 from taria.trace._capture import abstract
 from taria.trace._evaluate import rebind
@@ -35,6 +38,7 @@ Arrays = Sequence[NDArray[Any]]
 # Relative to a result's typical size, by the bits in the narrowest float.
 _TOLERANCE = {16: 2e-2, 32: 1e-4, 64: 1e-10}
 _NUDGES = 2
+_MAX_TRIED_SIZE = 1 << 13
 # Rounding moves few values, or all of them a little. An error beyond both of these is large.
 _FEW_VALUES, _SMALL_ERROR = 0.01, 0.05
 _STREAM_LENGTH_SLACK = 16  # bytes
@@ -55,7 +59,7 @@ def verify(module: Module, entry: Entry, graph: Graph, inputs: Arrays | None = N
     has_coder = any(node.op is rans_encode for node in nodes)
     has_floats = any(_is_float(value.type) for node in nodes for value in node.inputs)
     expected_for = expected_results(graph)
-    for arrays in random_inputs(function.signature.inputs) if inputs is None else [inputs]:
+    for arrays in _random_calls(function.signature) if inputs is None else [inputs]:
         faults = []
         results = zip(function._call_flat(arrays), expected_for(arrays), strict=True)
         for position, (actual, expected) in enumerate(results):
@@ -152,6 +156,30 @@ def _with_slack(
 
 def _is_float(tensor: Any) -> bool:
     return jnp.issubdtype(tensor.dtype, jnp.inexact)
+
+
+def _random_calls(signature: Signature) -> Iterator[Arrays]:
+    """`random_inputs`, at small sizes that the function accepts."""
+    declared = (size for type in signature.inputs for size in type.shape if isinstance(size, str))
+    names = sorted({multiple.name for size in declared if (multiple := as_multiple(size))})
+    for turn, least in enumerate((3, 5)):
+        sizes = _allowed_sizes(signature, names, least)
+        types = [
+            TensorType(x.dtype, tuple(evaluate_size(str(n), sizes, min, max) for n in x.shape))
+            for x in signature.inputs
+        ]
+        yield list(random_inputs(types))[turn]
+
+
+def _allowed_sizes(signature: Signature, names: Sequence[str], least: int) -> dict[str, int]:
+    """Each name is either small, or the one larger number that the others share."""
+    for large in (*range(least, _MAX_TRIED_SIZE), 1, 2):
+        for values in product(dict.fromkeys((least, large)), repeat=len(names)):
+            if _allows(signature, sizes := dict(zip(names, values, strict=True))):
+                return sizes
+    raise ArgumentError(
+        f"no sizes were found at which to verify {signature.name}", hint="give it an --input"
+    )
 
 
 def random_inputs(types: Sequence[TensorType]) -> Iterator[Arrays]:

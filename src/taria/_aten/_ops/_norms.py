@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from taria._aten._dtypes import cast, widened
 from taria._aten._ops._axes import along, axes_of
+from taria._aten._ops._refusals import kept_state
 from taria._aten._ops._table import rule
 from taria._aten._sizes import Size
 
@@ -106,5 +107,7 @@ def _instance_norm(
 ) -> Array:
     if not use_input_stats:
         return _batch_norm(x, weight, bias, mean, variance, momentum, eps)[0]
+    if mean is not None:
+        raise kept_state("running_mean")
     y = _standardize(x, range(2, x.ndim), eps)[0]
     return _affine(y, *_by_channel(x, weight, bias))
