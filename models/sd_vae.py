@@ -28,7 +28,7 @@ def network() -> AutoencoderKL:
 
 
 @gpu.kernel
-def encode(image: Tensor[f32, 1, 3, "h", "w"]):
+def encode(image: Tensor[f32, 1, 3, "h", "w"]):  # noqa: ANN201
     vae = network()
     stride = 2 ** (len(vae.config.block_out_channels) - 1)
     for axis, side in enumerate(image.shape[2:], 2):
@@ -38,5 +38,5 @@ def encode(image: Tensor[f32, 1, 3, "h", "w"]):
 
 
 @gpu.kernel
-def decode(latent: Tensor[f32, 1, 4, "h", "w"]):
+def decode(latent: Tensor[f32, 1, 4, "h", "w"]):  # noqa: ANN201
     return from_torch(network().decode)(latent)["sample"]

@@ -300,11 +300,14 @@ def test_mimi_from_transformers():
             buffer.normal_(std=0.01)
     encode = Function(lambda audio: model.encode(audio).audio_codes, model)
     decode = Function(lambda codes: model.decode(codes).audio_values, model)
+    module = taria.compile(encode, Tensor[f32, 1, 1, "samples"])
     assert op_names(graph_of(encode, audio)).count("taria.nearest_codeword") == 2
-    assert_same(taria.compile(encode, audio)(audio), codes := encode(audio))
-    assert_same(
-        taria.compile(decode, Tensor[taria.i64, 1, 2, "frames"])(codes), decode(codes), 1e-4
-    )
+    assert_same(module(audio), codes := encode(audio))
+    assert_same(module(audio[..., :1234]), encode(audio[..., :1234]))
+    restored = taria.compile(decode, Tensor[taria.i64, 1, 2, "frames"])(codes)
+    expected = numpy(decode(codes))
+    print("MIMI", abs(expected).max(), abs(restored - expected).max())
+    assert abs(restored - expected).max() < 1e-5 * abs(expected).max()
 
 
 NETWORK = """

@@ -18,8 +18,11 @@ pytestmark = pytest.mark.extended
 def layers(x):
     weight, (h, w) = torch.linspace(-1, 1, 144).view(4, 4, 3, 3), x.shape[2:]
     padded = F.pad(x, (0, -w % 8, 0, -h % 8), "replicate")
-    tokens = x.flatten(2).mT
+    tokens, anchors = x.flatten(2).mT, torch.zeros_like(x)
+    anchors[..., ::2, 1::2] = x[..., ::2, 1::2]
+    anchors[..., 1:, -1] = 7
     return {
+        "checkerboard": anchors,
         "down and up": F.conv_transpose2d(
             F.conv2d(padded, weight, None, 2, 1), weight, None, 2, 1, 1
         )[..., :h, :w]
@@ -60,6 +63,7 @@ def numbers(x):
     h, w = x.shape[2:]
     return [
         torch.arange(w) * h,
+        torch.linspace(-1, 1, w),
         torch.ones(math.ceil(h / 3), max(w - 6, 1)),
         x / w**0.5 + x.numel() / h,
         torch.full((1,), x.stride(1) + x[:, 1:].storage_offset()),

@@ -22,12 +22,13 @@ from taria.trace._source import summary
 from taria.trace._symbolic import names_in, value_of
 
 # torch.export needs a number for each named size, and the model may suit only some: a long filter
-# needs a large one, and a table of positions a small one. Multiples of these are tried in turn.
-_TRIAL_UNITS = (64, 8, 3840, 1)
+# needs a large one, a table of positions a small one, and a window one that it divides. Multiples
+# of these are tried in turn.
+_TRIAL_UNITS = (64, 8, 840, 3840, 1)
 _MAX_TRIAL_VALUES = 1 << 28
 
 
-class _Root(torch.nn.Module):
+class _Root(torch.nn.Module):  # type: ignore[misc]
     """It owns the model's modules, so that torch.export takes their weights for weights."""
 
     def __init__(self, modules: Sequence[torch.nn.Module], run: Callable[..., Any]) -> None:
@@ -52,12 +53,14 @@ def call(model: Any, args: Any, kwargs: Any) -> Any:
 
     def run(tensors: list[torch.Tensor]) -> Any:
         given = iter(tensors)
-        args, kwargs = structure.unflatten(next(given) if is_array(x) else x for x in leaves)
+        args, kwargs = jax.tree.unflatten(
+            structure, [next(given) if is_array(x) else x for x in leaves]
+        )
         with Interception(), state.noting_changes(), state.known_integers():
             return _exportable(model(*args, **kwargs))
 
     errors = []
-    for examples in _examples(arrays):
+    for examples in _examples(arrays, _device(modules)):
         try:
             with state.restored():
                 program = _export(_Root(modules, run), examples, arrays)
@@ -71,7 +74,12 @@ def call(model: Any, args: Any, kwargs: Any) -> Any:
     raise _explained(errors[0]) from errors[0]
 
 
-def _examples(arrays: Sequence[Any]) -> Iterator[list[torch.Tensor]]:
+def _device(modules: Sequence[torch.nn.Module]) -> torch.device:
+    weights = (x for module in modules for x in (*module.parameters(), *module.buffers()))
+    return next((x.device for x in weights if x.ndim), torch.device("cpu"))
+
+
+def _examples(arrays: Sequence[Any], device: torch.device) -> Iterator[list[torch.Tensor]]:
     """Their values are never read. A first axis is taken for the batch, which is small."""
     names = names_in([array.shape for array in arrays])
     batches = {str(array.shape[0]) for array in arrays if array.ndim > 2}
@@ -84,7 +92,7 @@ def _examples(arrays: Sequence[Any]) -> Iterator[list[torch.Tensor]]:
         shapes = [[number(size, unit) for size in array.shape] for array in arrays]
         if not names or max(map(math.prod, shapes)) <= _MAX_TRIAL_VALUES:
             dtypes = (torch_dtype(array.dtype) for array in arrays)
-            yield [torch.empty(shape, dtype=next(dtypes)) for shape in shapes]
+            yield [torch.empty(shape, dtype=next(dtypes), device=device) for shape in shapes]
 
 
 def _export(root: _Root, examples: list[torch.Tensor], arrays: Sequence[Any]) -> ExportedProgram:

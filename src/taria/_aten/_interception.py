@@ -11,8 +11,8 @@ from taria._aten._lines import noting_line
 _RECURRENT = {getattr(torch, name): name for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
 
 
-class Interception(TorchFunctionMode):
-    """Notes the line of each call, and makes a recurrent layer one op of our own."""
+class Interception(TorchFunctionMode):  # type: ignore[misc]
+    """Notes the line of each call, and keeps free some sizes that PyTorch would fix."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -25,7 +25,17 @@ class Interception(TorchFunctionMode):
                 x, state, *rest = args
                 states = [state] if isinstance(state, torch.Tensor) else list(state)
                 return tuple(_recurrent(_RECURRENT[function], x, states, *rest))
+            if function is torch.linspace:
+                return _linspace(*args, **(kwargs or {}))
             return function(*args, **(kwargs or {}))
+
+
+def _linspace(start: Any, end: Any, steps: Any, **options: Any) -> torch.Tensor:
+    """PyTorch's own fixes the number of steps."""
+    if not isinstance(steps, torch.SymInt):
+        return torch.linspace(start, end, steps, **options)
+    shares = torch.arange(steps, device=options.get("device")) / torch.sym_max(steps - 1, 1)
+    return (start + (end - start) * shares).to(options.get("dtype") or shares.dtype)
 
 
 @torch.library.custom_op("taria::recurrent", mutates_args=())  # type: ignore[untyped-decorator]

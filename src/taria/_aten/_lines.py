@@ -19,7 +19,9 @@ _TORCH = str(Path(torch.__file__).parent) + "/"
 
 def outside_torch(frames: Iterable[tuple[str, int]]) -> SourceLine | None:
     """The first of these (file, line) pairs that is neither PyTorch's nor code that it wrote."""
-    return user_line(frame for frame in frames if not frame[0].startswith((_TORCH, "<eval_with")))
+    return user_line(
+        frame for frame in frames if not frame[0].startswith((_TORCH, "<eval_with", "<string>"))
+    )
 
 
 def noting_line() -> AbstractContextManager[Any]:

@@ -48,7 +48,8 @@ class Program:
         """Takes the program's inputs as a flat list, without those that are constants."""
         core, given = self._core, iter(arrays)
         signature, state = core.graph_signature, {**core.state_dict, **core.constants}
-        inputs, own = [], {}
+        inputs = []
+        own: dict[torch.fx.Node, Any] = {}
         for node, spec in zip(
             core.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True
         ):

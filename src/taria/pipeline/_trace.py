@@ -75,7 +75,7 @@ def _trace(model: Callable[..., Any], examples: Sequence[Any], name: str) -> Ent
 
 @contextmanager
 def _opened(
-    path: PathLike, weights: PathLike | None, sizes: Sequence[int] | None
+    path: PathLike, weights: PathLike | None, sizes: Sequence[int | str] | None
 ) -> Iterator[dict[str, Callable[..., Any]]]:
     """A file's entry points."""
     if Path(path).suffix.lower() == ".pt2":
@@ -86,7 +86,7 @@ def _opened(
             yield _functions(file, path, weights, sizes)
 
 
-def _check_no_sizes(path: PathLike, sizes: Sequence[int] | None) -> None:
+def _check_no_sizes(path: PathLike, sizes: Sequence[int | str] | None) -> None:
     if sizes is not None:
         raise ModelError(f"the entry points of {path} have shapes of their own")
 

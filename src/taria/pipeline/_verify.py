@@ -25,7 +25,7 @@ from taria.dsl._rans._encode import rans_encode
 from taria.errors import ArgumentError, VerificationError
 from taria.runtime import Module, Signature, TensorType
 from taria.runtime._compare import Expected, difference, distance
-from taria.runtime._signature import _allows
+from taria.runtime._signature import allows
 from taria.trace import Graph, Node, Value, evaluate, from_tape, rewrite
 from taria.trace._capture import abstract
 from taria.trace._evaluate import rebind
@@ -175,7 +175,7 @@ def _allowed_sizes(signature: Signature, names: Sequence[str], least: int) -> di
     """Each name is either small, or the one larger number that the others share."""
     for large in (*range(least, _MAX_TRIED_SIZE), 1, 2):
         for values in product(dict.fromkeys((least, large)), repeat=len(names)):
-            if _allows(signature, sizes := dict(zip(names, values, strict=True))):
+            if allows(signature, sizes := dict(zip(names, values, strict=True))):
                 return sizes
     raise ArgumentError(
         f"no sizes were found at which to verify {signature.name}", hint="give it an --input"

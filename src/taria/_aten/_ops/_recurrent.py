@@ -41,7 +41,8 @@ def _direction(
     cell: str, x: Array, state: State, weights: Sequence[Array], has_biases: bool, reverse: bool
 ) -> tuple[State, Array]:
     input_weight, state_weight, *rest = weights
-    input_bias, state_bias, *projection = rest if has_biases else (None, None, *rest)
+    input_bias, state_bias = rest[:2] if has_biases else (None, None)
+    projection = rest[2 * has_biases :]
     product = partial(linear, x.dtype)
 
     def step(state: State, from_input: Array) -> tuple[State, Array]:

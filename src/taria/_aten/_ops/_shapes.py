@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from taria._aten._dtypes import DType, cast, is_array, summed_in
@@ -207,11 +206,15 @@ def _slice_scatter(
     if count == size or count == 0:
         return x if count == 0 else part
     start, _ = _range(x, dim, start, end)
-    widths = [(0, 0, 0)] * x.ndim
-    widths[axis] = (start, size - start - (count - 1) * step - 1, step - 1)
-    is_new = lax.pad(jnp.ones(count, bool), np.False_, [widths[axis]])
-    mask = lax.broadcast_in_dim(is_new, x.shape, [axis])
-    return lax.select(mask, lax.pad(part, cast(0, dtype), widths), x)
+    offsets = positions(size) - cast(start, i32)
+    is_new = (offsets >= 0) & (offsets < cast(count * step, i32)) & (offsets % step == 0)
+    if step == 1 or not is_symbolic(count):
+        widths = [(0, 0, 0)] * x.ndim
+        widths[axis] = (start, size - start - (count - 1) * step - 1, step - 1)
+        spread = lax.pad(part, cast(0, dtype), widths)
+    else:  # JAX cannot tell what size that padding gives.
+        spread = take(part, offsets // step, axis)
+    return lax.select(lax.broadcast_in_dim(is_new, x.shape, [axis]), spread, x)
 
 
 @typed("select_scatter")
