@@ -294,6 +294,7 @@ def test_mimi_from_transformers():
     widths |= dict.fromkeys(["codebook_dim", "vector_quantization_hidden_dimension", "head_dim"], 8)
     counts = dict.fromkeys(["num_attention_heads", "num_key_value_heads", "num_quantizers"], 2)
     config = MimiConfig(**widths, **counts, num_filters=2, codebook_size=32, num_hidden_layers=1)
+    config._attn_implementation = "eager"  # The default branches on a length that PyTorch hides.
     model, audio = MimiModel(config).eval(), tensor(1, 1, 5000)
     for name, buffer in model.named_buffers():
         if name.endswith("embed_sum"):

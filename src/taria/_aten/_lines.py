@@ -1,6 +1,7 @@
 """The user's line behind a node of PyTorch's graph."""
 
 import inspect
+import os
 import re
 import traceback
 from collections.abc import Callable, Iterable
@@ -14,14 +15,12 @@ import torch
 from taria.errors import SourceLine
 from taria.trace._source import user_line
 
-_TORCH = str(Path(torch.__file__).parent) + "/"
+_NOT_THE_USERS = (f"{Path(torch.__file__).parent}{os.sep}", "<eval_with", "<string>")
 
 
 def outside_torch(frames: Iterable[tuple[str, int]]) -> SourceLine | None:
     """The first of these (file, line) pairs that is neither PyTorch's nor code that it wrote."""
-    return user_line(
-        frame for frame in frames if not frame[0].startswith((_TORCH, "<eval_with", "<string>"))
-    )
+    return user_line(frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS))
 
 
 def noting_line() -> AbstractContextManager[Any]:
