@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from support import require_device, slow
 from torch_support import Function, assert_same, graph_of, in_jax, numpy, tensor, torch
 
 import taria
@@ -23,6 +24,7 @@ def layers(x):
     anchors[..., 1:, -1] = 7
     return {
         "checkerboard": anchors,
+        "distances": torch.cdist(tokens, weight[:, :, 0, 0]),
         "down and up": F.conv_transpose2d(
             F.conv2d(padded, weight, None, 2, 1), weight, None, 2, 1, 1
         )[..., :h, :w]
@@ -71,9 +73,10 @@ def numbers(x):
     ]
 
 
+@pytest.mark.parametrize("make", [in_jax, slow(taria.compile)])
 @pytest.mark.parametrize("function", [layers, resampling, numbers])
-def test_one_trace_serves_every_size(function):
-    run = in_jax(Function(function), IMAGES)
+def test_one_trace_serves_every_size(function, make):
+    run = make(Function(function), IMAGES)
     for x in (tensor(1, 4, 5, 8), tensor(2, 4, 11, 7)):
         assert_same(run(x), function(x), 1e-4)
 
@@ -96,6 +99,16 @@ def test_a_recurrent_layer_is_a_loop_of_any_length(layer):
     for x in (tensor(1, 1, 3), tensor(6, 2, 3)):
         assert_same(run(x), layer(x))
     assert_same(in_jax(torch.export.export(layer, (x,)))(x), layer(x))
+
+
+@pytest.mark.parametrize("target", ["cpu", slow("vulkan"), slow("cuda")])
+def test_a_compiled_lstm_takes_any_length(target):
+    require_device(target)
+    torch.manual_seed(0)
+    layer = nn.LSTM(3, 4, batch_first=True, bidirectional=True)
+    module = taria.compile(layer, Tensor[f32, "batch", "length", 3], target=target)
+    for x in (tensor(1, 1, 3), tensor(2, 7, 3)):
+        assert_same(module(x), layer(x))
 
 
 def test_a_size_that_the_model_branches_on_is_checked_at_each_call():

@@ -1,5 +1,6 @@
 """Importing this skips a test file where PyTorch is missing."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 
 import jax
@@ -8,9 +9,11 @@ import pytest
 from support import require
 
 from taria.pipeline._trace import trace_model
+from taria.runtime._signature import check_flat_call
 from taria.trace import evaluate, from_tape
 from taria.trace._capture import abstract
 from taria.trace._precision import precision_of
+from taria.trace._symbolic import constraints_on
 
 try:
     require("torch", find_spec("torch"), "PyTorch is not installed")
@@ -46,14 +49,18 @@ def graph_of(model, *examples):
 
 def in_jax(model, *examples):
     """What the front end made of a model, as a function of tensors that XLA runs."""
-    graph = graph_of(model, *examples)
+    (entry,) = trace_model(model, examples)
+    graph = from_tape(entry.tape)
     with precision_of(graph):
         function = jax.jit(lambda *arrays: evaluate(graph, *arrays))
         exported = jax.export.export(function)(*map(abstract, graph.input_types))
 
     def run(*tensors):
+        sizes = [size for type in graph.input_types for size in type.shape]
+        signature = replace(entry.signature, _constraints=constraints_on(sizes))
+        arrays = check_flat_call(signature, numpy(jax.tree.leaves(tensors)))
         with precision_of(graph):
-            return list(map(np.asarray, exported.call(*numpy(jax.tree.leaves(tensors)))))
+            return list(map(np.asarray, exported.call(*arrays)))
 
     return run
 

@@ -25,9 +25,7 @@ class Interception(TorchFunctionMode):  # type: ignore[misc]
                 x, state, *rest = args
                 states = [state] if isinstance(state, torch.Tensor) else list(state)
                 return tuple(_recurrent(_RECURRENT[function], x, states, *rest))
-            if function is torch.linspace:
-                return _linspace(*args, **(kwargs or {}))
-            return function(*args, **(kwargs or {}))
+            return _STAND_INS.get(function, function)(*args, **(kwargs or {}))
 
 
 def _linspace(start: Any, end: Any, steps: Any, **options: Any) -> torch.Tensor:
@@ -36,6 +34,14 @@ def _linspace(start: Any, end: Any, steps: Any, **options: Any) -> torch.Tensor:
         return torch.linspace(start, end, steps, **options)
     shares = torch.arange(steps, device=options.get("device")) / torch.sym_max(steps - 1, 1)
     return (start + (end - start) * shares).to(options.get("dtype") or shares.dtype)
+
+
+def _cdist(x1: Any, x2: Any, p: float = 2.0, compute_mode: str = "") -> torch.Tensor:
+    """PyTorch's own picks a method by the number of rows."""
+    return torch.cdist(x1, x2, p, "donot_use_mm_for_euclid_dist")
+
+
+_STAND_INS = {torch.linspace: _linspace, torch.cdist: _cdist}
 
 
 @torch.library.custom_op("taria::recurrent", mutates_args=())  # type: ignore[untyped-decorator]
