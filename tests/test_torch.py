@@ -307,7 +307,6 @@ def test_mimi_from_transformers():
     assert_same(module(audio[..., :1234]), encode(audio[..., :1234]))
     restored = taria.compile(decode, Tensor[taria.i64, 1, 2, "frames"])(codes)
     expected = numpy(decode(codes))
-    print("MIMI", abs(expected).max(), abs(restored - expected).max())
     assert abs(restored - expected).max() < 1e-5 * abs(expected).max()
 
 

@@ -74,7 +74,7 @@ def numbers(x):
 
 
 @pytest.mark.parametrize("make", [in_jax, slow(taria.compile)])
-@pytest.mark.parametrize("function", [layers, resampling, numbers])
+@pytest.mark.parametrize("function", [layers, slow(resampling), numbers])
 def test_one_trace_serves_every_size(function, make):
     run = make(Function(function), IMAGES)
     for x in (tensor(1, 4, 5, 8), tensor(2, 4, 11, 7)):

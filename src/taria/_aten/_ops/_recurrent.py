@@ -38,23 +38,27 @@ _CELLS = {
 
 
 def _direction(
-    cell: str, x: Array, state: State, weights: Sequence[Array], has_biases: bool, reverse: bool
+    cell: str, x: Array, start: State, weights: Sequence[Array], has_biases: bool, reverse: bool
 ) -> tuple[State, Array]:
     input_weight, state_weight, *rest = weights
     input_bias, state_bias = rest[:2] if has_biases else (None, None)
     projection = rest[2 * has_biases :]
     product = partial(linear, x.dtype)
 
-    def step(state: State, from_input: Array) -> tuple[State, Array]:
-        hidden, *others = _CELLS[cell](
-            from_input, product(state[0], state_weight, state_bias), state
-        )
-        hidden = product(hidden, projection[0], None) if projection else hidden
-        return [hidden, *others], cast(hidden, x.dtype)
+    def parts(joined: Array) -> State:
+        return lax.split(joined, [each.shape[-1] for each in start], 1)
 
-    # The input's share of every step is one large product.
-    from_inputs = product(x, input_weight, input_bias)
-    return lax.scan(step, list(map(widened, state)), from_inputs, reverse=reverse)
+    def step(joined: Array, from_input: Array) -> tuple[Array, Array]:
+        state = parts(joined)
+        from_state = product(state[0], state_weight, state_bias)
+        hidden, *others = _CELLS[cell](from_input, from_state, state)
+        hidden = product(hidden, projection[0], None) if projection else hidden
+        return jnp.concatenate([hidden, *others], 1), cast(hidden, x.dtype)
+
+    # The input's share of every step is one large product. The loop carries a single array.
+    from_inputs, joined = product(x, input_weight, input_bias), jnp.concatenate(start, 1)
+    joined, y = lax.scan(step, widened(joined), from_inputs, reverse=reverse)
+    return parts(joined), y
 
 
 @rule("taria::recurrent")
