@@ -41,7 +41,7 @@ def _cdist(x1: Any, x2: Any, p: float = 2.0, compute_mode: str = "") -> torch.Te
     return torch.cdist(x1, x2, p, "donot_use_mm_for_euclid_dist")
 
 
-_STAND_INS = {torch.linspace: _linspace, torch.cdist: _cdist}
+_STAND_INS: dict[Any, Any] = {torch.linspace: _linspace, torch.cdist: _cdist}
 
 
 @torch.library.custom_op("taria::recurrent", mutates_args=())  # type: ignore[untyped-decorator]
