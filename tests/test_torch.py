@@ -119,7 +119,7 @@ def test_jit_sees_new_weights():
 def test_a_model_keeps_its_dtype(dtype):
     layers = nn.Conv1d(4, 4, 3), nn.GroupNorm(2, 4), nn.SiLU(), nn.LayerNorm(6), nn.Linear(6, 2)
     model, x = nn.Sequential(*layers).to(dtype), tensor(2, 4, 8, dtype=dtype)
-    assert_same(taria.compile(model, x)(numpy(x)), model(x))
+    assert_same(taria.compile(model, x)(x.requires_grad_()), model(x))
     roots = [node for node in graph_of(model, x).nodes if node.op.name == "rsqrt"]
     assert [node.types[0].dtype.itemsize >= 4 for node in roots] == [True, True]
 

@@ -5,6 +5,7 @@ IREE checks little: it takes i8 for u8, for one. So every argument is checked he
 
 import inspect
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +19,7 @@ from taria.errors import ArgumentError
 from taria.runtime import _nest
 from taria.runtime._array import DLPACK_CPU, DeviceArray
 from taria.runtime._nest import Tree
-from taria.runtime._types import TensorType
+from taria.runtime._types import DTYPES, TensorType
 
 _MAX_SEARCH = 1 << 15
 
@@ -180,5 +181,9 @@ def from_dlpack(value: Any) -> Any:
     """Another library's tensor as an array: in place if it is on the CPU, or else a copy."""
     if not hasattr(value, "__dlpack__") or isinstance(getattr(value, "dtype", None), np.dtype):
         return value
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        if value.dtype == torch.bfloat16:  # NumPy's DLPack lacks it.
+            return from_dlpack(value.detach().view(torch.int16)).view(DTYPES["bf16"])
+        value = value.detach()
     is_on_cpu = value.__dlpack_device__()[0] == DLPACK_CPU[0]
     return np.from_dlpack(value) if is_on_cpu else np.from_dlpack(value, device="cpu")

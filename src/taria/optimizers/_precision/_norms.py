@@ -104,7 +104,7 @@ def _is_root(node: Node) -> bool:
 
 def _paths_from_sums(end: Node) -> set[Node]:
     """The nodes on paths that start at a sum and reach `end` through glue alone."""
-    upstream = end.upstream(through=lambda node: node.op in _GLUE)
+    upstream = end.upstream(through=lambda node: node.op in _GLUE or _continues_a_sum(node))
     on_path = {node for node in upstream if node.op in _SUMS}
     while grown := {
         node
@@ -113,6 +113,11 @@ def _paths_from_sums(end: Node) -> set[Node]:
     }:
         on_path |= grown
     return on_path
+
+
+def _continues_a_sum(node: Node) -> bool:
+    """As a group norm may sum each channel first, and then the channels of each group."""
+    return node.op is lax.reduce_sum_p and restated(node.inputs[0])[0].node.op is lax.reduce_sum_p
 
 
 def _squares(total: Node) -> list[Node]:
