@@ -211,7 +211,7 @@ FAMILIES = ["factorized", "scale_hyperprior", "mean_scale_hyperprior", "vq_autoe
 
 
 def test_every_model_file_is_executed_here():
-    others = {"semantic_chunk", "field", "conv_autoencoder", "hyperprior", "sd_vae"}
+    others = {"semantic_chunk", "field", "conv_autoencoder", "hyperprior", "mimi", "sd_vae"}
     paths = [*(ROOT / "models").glob("*.py"), *(ROOT / "models").glob("*.taria")]
     assert {path.stem for path in paths} == {*FAMILIES, *others}
 

@@ -1,5 +1,7 @@
 """The entry points of a Mimi module."""
 
+# ruff: noqa: ANN202 (the sizes of a result are inferred)
+
 import zlib
 from collections.abc import Callable
 from pathlib import Path
