@@ -153,7 +153,8 @@ def streams(threads: int, rounds: int, arch: str) -> Rows:
 
 def export(threads: int, rounds: int, arch: str) -> Rows:
     """Whole processes, each with an empty cache. Once each, since they are long."""
-    for model in sorted([*MODELS.glob("*.py"), *MODELS.glob("*.taria")]):
+    real = {MODELS / "mimi.py", MODELS / "sd_vae.py"}  # real_models.py measures these.
+    for model in sorted({*MODELS.glob("*.py"), *MODELS.glob("*.taria")} - real):
         times = []
         for target in ("cpu", "cuda", "rocm", "vulkan", "metal"):
             with tempfile.TemporaryDirectory() as directory:
