@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from support import ROOT, floats, ints, require, require_device
+from support import ROOT, floats, ints, require, require_device, run_on_xla
 
 import taria
 from taria.errors import ArgumentError, FileError, ModelError, ModuleError, StreamError
@@ -132,6 +132,17 @@ def test_a_stream_in_any_pieces_gives_the_same(module, model, cuts):
     assert_streams_match(module, model, floats(LENGTHS[-1]), cuts)
 
 
+@pytest.mark.extended
+def test_a_stream_is_as_accurate_after_a_year(module):
+    """Once the first state has left every window, only the distances between positions count."""
+    codes, (_, *past) = ints(0, 32, 60, CODEBOOKS), module["start"]().decoder
+    early, late = (
+        module["decode_stream"](codes, (np.int32(position), *past))[0][30 * FRAME :]
+        for position in (0, 25 * 3600 * 24 * 365)
+    )
+    assert_close(late, early)
+
+
 @pytest.mark.parametrize("samples", LENGTHS)
 @pytest.mark.extended
 def test_bytes_hold_the_length_and_the_codes(module, samples):
@@ -172,6 +183,15 @@ def test_other_settings(tmp_path, changes, codebooks):
     functions = entry_points(checkpoint.load(tmp_path, codebooks=codebooks))
     jitted = {name: jax.jit(function) for name, function in functions.items()}
     assert_matches(jitted, model, floats(FRAME * 200 + 5), codebooks)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bf16", 0.1), ("f16", 0.02)])
+def test_a_16_bit_decoder_keeps_its_positions(shallow, dtype, tolerance):
+    decode, codes = checkpoint.load(shallow[0], codebooks=CODEBOOKS).decode, ints(0, 32, 600, 3)
+    expected = np.asarray(jax.jit(decode)(codes))
+    (actual,) = run_on_xla(taria.lower(decode, codes, dtype=dtype), codes)
+    assert np.abs(actual.astype(np.float32) - expected).max() < tolerance * np.abs(expected).max()
 
 
 @pytest.mark.extended

@@ -163,9 +163,9 @@ class _Reader:
                 x.reshape(len(x), -1, width).repeat(sharing, axis=1).reshape(query.shape)
                 for x in (key, value)
             )
-        # Rounded where PyTorch rounds, since a late position magnifies the last bit.
-        periods = (config.rope_theta ** (np.arange(0, width, 2) / width)).astype(np.float32)
-        return network.Attention(query, key, value, output, 1 / periods, config.sliding_window)
+        turns = config.rope_theta ** -(np.arange(0, width, 2) / width) / math.tau
+        frequencies = np.round(turns * 2**32).astype(np.int32)
+        return network.Attention(query, key, value, output, frequencies, config.sliding_window)
 
     def quantizer(self, kind: str, codebooks: int) -> network.ResidualQuantizer:
         name = f"quantizer.{kind}_residual_vector_quantizer"

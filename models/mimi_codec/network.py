@@ -94,7 +94,7 @@ class Residual:
     second: Conv
 
     def __call__(self, x: Array, history: History | None) -> Array:
-        return x + self.second(jax.nn.elu(self.first(jax.nn.elu(x), history)), history)
+        return x + self.second(elu(self.first(elu(x), history)), history)
 
 
 @dataclass(frozen=True)
@@ -146,12 +146,12 @@ class Attention:
     key: Weight
     value: Weight
     output: Weight
-    frequencies: Weight  # [half a head's width]
+    frequencies: NDArray[np.int32]  # For each pair of a head's channels, in 2^-32 turns a step.
     window: int
 
     def __call__(self, x: Array, history: History | None) -> Array:
         positions = lax.iota(jnp.int32, x.shape[1]) + (history.position if history else 0)
-        angles = positions.astype(jnp.float32)[:, None, None] * self.frequencies
+        angles = _radians(positions[:, None] * self.frequencies)
         queries, keys = _rotate(x @ self.query, angles), _rotate(x @ self.key, angles)
         values, unwritten = x @ self.value, 0
         if history:
@@ -180,7 +180,7 @@ class Attention:
             return _rows(x, rows).reshape(*rows.shape, channels // width, width)
 
         scores = jnp.einsum("bqhd,bkhd->bhqk", heads(queries, query_rows), heads(keys, key_rows))
-        scores = jnp.where(visible[:, None], scores / math.sqrt(width), -1e30)
+        scores = jnp.where(visible[:, None], scores / math.sqrt(width), jnp.finfo(jnp.float32).min)
         y = jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(scores), heads(values, key_rows))
         return _rows(y.reshape(blocks * block, channels), lax.iota(jnp.int32, steps))
 
@@ -265,8 +265,9 @@ def _convolve(
     )
 
 
-def elu(x: Array, history: History | None) -> Array:
-    return jax.nn.elu(x)
+def elu(x: Array, history: History | None = None) -> Array:
+    """With `exp`, which costs less than the `expm1` of `jax.nn.elu` and is accurate enough."""
+    return jnp.where(x > 0, x, jnp.exp(x) - 1)
 
 
 def _rows(table: Array | Weight, indices: Array) -> Array:
@@ -274,9 +275,19 @@ def _rows(table: Array | Weight, indices: Array) -> Array:
     return jnp.take(table, indices, axis=0, mode="clip")
 
 
+def _radians(phases: Array) -> Array:
+    """From 2^-32 turns. An integer phase wraps at a whole turn, so a long stream loses nothing.
+
+    It is converted 12 bits at a time, which a model in f16 can also hold.
+    """
+    coarse, fine = (phases >> 20).astype(jnp.float32), ((phases >> 8) & 4095).astype(jnp.float32)
+    return (coarse + fine / 4096) * (math.tau / 4096)
+
+
 def _rotate(x: Array, angles: Array) -> Array:
-    """Turn each head's pairs of channels, one from each half, by [steps, 1, pairs] angles."""
-    width = 2 * angles.shape[-1]
-    a, b = jnp.split(x.reshape(*x.shape[:2], x.shape[2] // width, width), 2, axis=-1)
-    cos, sin = jnp.cos(angles)[None], jnp.sin(angles)[None]
-    return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1).reshape(x.shape)
+    """Turn each head's pairs of channels, one from each half, by angles [steps, pairs]."""
+    steps, pairs = angles.shape
+    halves = x.reshape(steps, x.shape[2] // (2 * pairs), 2, pairs)
+    cos, sin = jnp.cos(angles)[:, None, None], jnp.sin(angles)[:, None, None]
+    signs = np.array([[-1], [1]], np.float32)
+    return (halves * cos + halves[:, :, ::-1] * signs * sin).reshape(x.shape)
