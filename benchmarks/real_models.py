@@ -160,7 +160,23 @@ def _pairs(model: str, arch: str) -> Iterator[tuple[Case, peers.Run, peers.Run]]
 
 
 def _image_pairs(arch: str) -> Iterator[tuple[Case, peers.Run, peers.Run]]:
-    raise NotImplementedError
+    free, fixed = (taria.compile(FILES["image"], sizes=s, arch=arch) for s in ("any", PHOTO_SIZES))
+    x, size = _picture(*PHOTO_SIZES), "{1}×{0}".format(*PHOTO_SIZES)
+    data, like = _compress(fixed, x), np.empty((*PHOTO_SIZES, 0), np.uint8)
+    yield (
+        Case("image", "compress", size, x),
+        partial(_compress, free, x),
+        partial(_compress, fixed, x),
+    )
+    yield (
+        Case("image", "decompress", size, data),
+        lambda: free["decompress"](data, like)[0],
+        lambda: fixed["decompress"](data)[0],
+    )
+
+
+def _compress(module: taria.Module, x: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.frombuffer(taria.entropy.to_bytes(module["compress"](x)), np.uint8)
 
 
 def _export(model: str, output: Path, arch: str) -> list[Any]:

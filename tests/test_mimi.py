@@ -83,6 +83,13 @@ def assert_matches(module, model, audio, codebooks=CODEBOOKS):
     assert_close(module["decode"](codes), restored)
 
 
+def as_bytes(codes, samples):
+    """Three codes of five bits take two bytes."""
+    frames = [sum(int(code) << (5 * n) for n, code in enumerate(frame)) for frame in codes]
+    packets = b"".join(frame.to_bytes(2, "little") for frame in frames)
+    return samples.to_bytes(HEADER_BYTES, "little") + packets
+
+
 def streamed(function, state, pieces):
     results = []
     for piece in pieces:
@@ -148,9 +155,7 @@ def test_a_stream_is_as_accurate_after_a_year(module):
 def test_bytes_hold_the_length_and_the_codes(module, samples):
     audio = floats(samples)
     codes, data = module["encode"](audio), module["compress"](audio)
-    frames = [sum(int(code) << 5 * n for n, code in enumerate(frame)) for frame in codes]
-    packets = b"".join(frame.to_bytes(2, "little") for frame in frames)
-    assert data.tobytes() == samples.to_bytes(HEADER_BYTES, "little") + packets
+    assert data.tobytes() == as_bytes(codes, samples)
     restored = module["decompress"](data)
     assert restored.samples == samples
     assert_close(restored.audio, module["decode"](codes))
@@ -219,27 +224,39 @@ def shallow(tmp_path_factory):
     return folder, random_mimi(folder, **changes)
 
 
-@pytest.mark.parametrize("target", ["cuda", "vulkan"])
+def exported(cli, folder, target, *functions):
+    Path("small.py").write_text(model_file(folder, codebooks=CODEBOOKS))
+    outcome = cli("export", "small.py", "--target", target, *(f"--function={f}" for f in functions))
+    assert outcome.status == 0, outcome.err
+    return taria.load("small.vmfb")
+
+
+@pytest.mark.parametrize("target", ["cuda", "vulkan", "rocm", "metal"])
 @pytest.mark.extended
-def test_it_runs_on_a_gpu(shallow, target):
+def test_each_half_builds_for_a_gpu_and_runs_where_there_is_one(shallow, cli, target):
+    """One half streams and one does not, which between them is nearly every op."""
     require_device(target)
     (folder, model), audio = shallow, floats(100)
-    module = compile_module(folder, codebooks=CODEBOOKS, target=target)
+    module = exported(cli, folder, target, "start", "encode_stream", "decompress")
+    assert module.target == target and module["encode_stream"].dispatches
+    if target in ("cuda", "vulkan"):
+        (codes, expected), pieces = reference(model, audio), np.split(audio, [FRAME, 6 * FRAME])
+        state = module["start"]().encoder
+        np.testing.assert_array_equal(streamed(module["encode_stream"], state, pieces), codes)
+        restored = module["decompress"](np.frombuffer(as_bytes(codes, len(audio)), np.uint8))
+        assert restored.samples == len(audio)
+        assert_close(restored.audio, expected)
+
+
+@pytest.mark.parametrize("target", ["cuda", "vulkan"])
+@pytest.mark.slow
+def test_every_entry_point_runs_on_a_gpu(shallow, cli, target):
+    require_device(target)
+    (folder, model), audio = shallow, floats(LENGTHS[-1])
+    module = exported(cli, folder, target)
     assert_matches(module, model, audio)
     assert_streams_match(module, model, audio, [1, 6])
-    restored = module["decompress"](module["compress"](audio))
-    assert restored.samples == len(audio)
-    assert_close(restored.audio, reference(model, audio)[1])
-
-
-@pytest.mark.parametrize("target", ["rocm", "metal"])
-@pytest.mark.extended
-def test_it_compiles_for_other_gpus(shallow, cli, target):
-    Path("small.py").write_text(model_file(shallow[0], codebooks=CODEBOOKS))
-    outcome = cli("export", "small.py", "--target", target)
-    assert outcome.status == 0, outcome.err
-    module = taria.load("small.vmfb")
-    assert module.target == target and {"compress", "decode_stream"} < set(module)
+    assert module["compress"](audio).tobytes() == as_bytes(reference(model, audio)[0], len(audio))
 
 
 @pytest.fixture
