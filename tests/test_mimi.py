@@ -352,7 +352,8 @@ def test_mistakes_are_refused_and_change_no_file(soundfile, run):
     soundfile.write("nan.wav", np.append(audio[:2400], np.nan), 24_000, "FLOAT")
     soundfile.write("slow.wav", audio, 10)
     soundfile.write("cut.flac", audio, 24_000)
-    assert run("compress in.wav a.mimi") == (0, "")
+    soundfile.write("none.wav", audio[:0], 24_000)
+    assert run("compress in.wav a.mimi") == run("compress none.wav none.mimi") == (0, "")
     data = Path("a.mimi").read_bytes()
     for name, content in {
         "cut.flac": Path("cut.flac").read_bytes()[:-5000],
@@ -378,7 +379,8 @@ def test_mistakes_are_refused_and_change_no_file(soundfile, run):
         "compress cut.flac b.mimi": "cut short or damaged",
         "compress nan.wav a.mimi --force": "NaN or infinite, at 0.100 s",
         "decompress a.mimi in.wav": "already exists",
-        "decompress a.mimi out.txt": "no suffix of an audio format",
+        "decompress a.mimi out.ogg": "must end in one of .wav, .flac",
+        "decompress none.mimi out.flac": "the audio is empty",
         "decompress in.wav out.wav": "not a .mimi file",
         "decompress cut.mimi in.wav --force": "cut short or damaged",
         "decompress stub.mimi out.wav": "cut short or damaged",

@@ -29,6 +29,7 @@ MIN_RATE, MAX_RATE = 1_000, 768_000
 _MAGIC, _VERSION = b"MIMI", 1
 _HEADER, _CHECKSUM = struct.Struct("<4sBBBBIIQ"), struct.Struct("<I")
 _SUBTYPES = ("PCM_16", "PCM_24", "PCM_32", "PCM_U8", "FLOAT", "DOUBLE")
+_FORMATS = {".wav": "WAV", ".flac": "FLAC", ".w64": "W64", ".caf": "CAF"}
 _READ_SAMPLES = 1 << 16
 _MAX_WAV_BYTES = (1 << 32) - (1 << 16)  # Its sizes have 32 bits, and its header needs room.
 _LOUD = 2.0  # Decoded lossy audio overshoots 1 a little.
@@ -144,11 +145,13 @@ def read_coded(path: Path) -> tuple[Header, bytes]:
 
 def output_layout(path: Path, header: Header) -> dict[str, int | str]:
     """soundfile's settings for the restored audio. It keeps its sample type if the format can."""
-    kind, subtype = path.suffix[1:].upper(), _SUBTYPES[header.subtype]
-    if kind not in soundfile.available_formats():
-        raise ArgumentError(f"{path} has no suffix of an audio format", hint="use .wav or .flac")
+    kind, subtype = _FORMATS.get(path.suffix.lower()), _SUBTYPES[header.subtype]
+    if not kind:
+        raise ArgumentError(f"{path} must end in one of {', '.join(_FORMATS)}")
+    if kind == "FLAC" and not header.samples:  # libsndfile would write a file that it cannot read.
+        raise ArgumentError(f"cannot write {path}: the audio is empty", hint="use .wav")
     if not soundfile.check_format(kind, subtype):
-        subtype = soundfile.default_subtype(kind) or _SUBTYPES[0]
+        subtype = soundfile.default_subtype(kind)
     sample_bytes = {"PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "DOUBLE": 8}.get(subtype, 4)
     if kind == "WAV" and header.samples * header.channels * sample_bytes > _MAX_WAV_BYTES:
         kind = "RF64"
