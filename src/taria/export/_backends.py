@@ -89,6 +89,10 @@ def _has_barriers(job: Job) -> bool:
     return _barriers.needs_barriers_moved(job.source)
 
 
+def _carries_unknown_sizes(job: Job) -> bool:
+    return _dynamic.carries_unknown_sizes(job.source)
+
+
 def _has_block_size(job: Job) -> bool:
     return job.on_gpu and bool(job.unit.block_size)
 
@@ -126,6 +130,7 @@ def _mend_metal(module: ir.Module, job: Job) -> None:
 _PASSES = (
     Pass("start", _plain(_dynamic.lower_dynamic_ops)),
     Pass("start", _plain(_spirv.reinterpret_bf16_in_place), _on_spirv),
+    Pass("input", _plain(_dynamic.unstructure_control_flow), _carries_unknown_sizes),
     Pass("flow", _plain(_barriers.move_barriers), _has_barriers),
     Pass("executable-sources", _plain(_spirv.allow_shuffles), _shuffles),
     Pass("executable-configurations", _set_block_size, _has_block_size),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, flow, linalg, tensor
+from iree.compiler.passmanager import PassManager
 
 from taria.export._arithmetic import index_constant
 from taria.export._host_sizes import as_index, compute_sizes_on_host, elements
@@ -11,6 +12,7 @@ from taria.export._mlir import walk
 from taria.export._tensors import plain_type, retyped, unknown_sizes
 
 _ALSO_FIXED = ("stablehlo.dynamic_update_slice", "stablehlo.dot_general")
+_CONTROL = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 _DYNAMIC = ir.ShapedType.get_dynamic_size()
 
 
@@ -123,3 +125,14 @@ _LOWERINGS: dict[str, Callable[..., ir.Value]] = {
     "dynamic_update_slice": _update,
     "dot_general": _multiply,
 }
+
+
+def carries_unknown_sizes(module: ir.Module) -> bool:
+    """Whether a loop or a branch of a module in StableHLO has such a result."""
+    control = (each for each in walk(module) if each.name in _CONTROL)
+    return any(not result.type.has_static_shape for each in control for result in each.results)
+
+
+def unstructure_control_flow(module: ir.Module) -> None:
+    """IREE loses the sizes and the offsets of what `scf` ops carry, but not of a block's arguments."""
+    PassManager.parse("builtin.module(util.func(convert-scf-to-cf))").run(module.operation)

@@ -59,7 +59,9 @@ def compute_sizes_on_host(module: ir.Module) -> None:
         )
         if name == "get_dimension_size" or (is_derived and _is_arithmetic(operation.name)):
             with operation.location, ir.InsertionPoint(operation):
-                if _is_small(type := operation.result.type) and (scalars := _scalars(operation)):
+                if _is_boolean(operation.result):  # IREE cannot build one from scalars.
+                    sizes.add(operation.result)
+                elif _is_small(type := operation.result.type) and (scalars := _scalars(operation)):
                     sizes.add(computed := tensor.from_elements(type, scalars))
                     operation.result.replace_all_uses_with(computed)
                     operation.erase()
@@ -75,7 +77,7 @@ def elements(vector: ir.Value) -> list[ir.Value]:
         return [arith.constant(vector.type.element_type, int(each)) for each in numbers]
     # Rather than build a vector on the device, read the few scalars that it is made of.
     is_open = (
-        vector.type.rank
+        (vector.type.rank or _is_boolean(vector))
         and _is_arithmetic(maker)
         and all(_is_small(each.type) for each in vector.owner.operands)
     )
@@ -114,6 +116,10 @@ def _scalars(operation: ir.Operation) -> list[ir.Value] | None:
 
 def _is_arithmetic(name: str) -> bool:
     return name.removeprefix("stablehlo.") in (*_ELEMENTWISE, *_OTHERS)
+
+
+def _is_boolean(value: ir.Value) -> bool:
+    return str(value.type.element_type) == "i1" and _is_small(value.type)
 
 
 def _is_small(type: ir.RankedTensorType) -> bool:

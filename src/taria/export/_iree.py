@@ -28,7 +28,14 @@ _COMMON_FLAGS = (
     "--iree-opt-const-eval=false",
     "--mlir-print-op-on-diagnostic=false",
 )
-_STAGES = ("flow", "executable-sources", "executable-configurations", "executable-targets", "hal")
+_STAGES = (
+    "input",
+    "flow",
+    "executable-sources",
+    "executable-configurations",
+    "executable-targets",
+    "hal",
+)
 
 
 class _RejectedError(Exception):

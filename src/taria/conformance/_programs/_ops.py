@@ -17,6 +17,7 @@ from taria.dsl import bf16, f32, i16, i32, nearest_codeword
 
 LARGEST = 256  # bf16 holds every whole number up to this.
 SMALL = 4  # The largest input, and the largest result of `wrap`.
+MAX_ROWS = 35
 _TERMS = 6  # The weights of one output that are not zero.
 
 
@@ -49,11 +50,11 @@ def _table(n: int, *shape: int, dtype: Any) -> NDArray[Any]:
 
 
 def _table_like(n: int, a: Array, dtype: Any) -> Any:
-    """If the rows are left to run time, they all get the same values."""
     rows, columns = a.shape
-    if isinstance(rows, int):
-        return _table(n, rows, columns, dtype=dtype)
-    return jnp.broadcast_to(_table(n, columns, dtype=dtype), a.shape)
+    table = _table(n, MAX_ROWS, columns, dtype=dtype)
+    return (
+        table[:rows] if isinstance(rows, int) else jnp.take(table, jnp.arange(rows), 0, mode="clip")
+    )
 
 
 def _weights(n: int, *shape: int, dtype: Any) -> NDArray[Any]:

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array, lax
 
 from taria.conformance._case import Case
-from taria.conformance._programs._ops import LARGEST, OPERATIONS, SMALL, positions, wrap
+from taria.conformance._programs._ops import LARGEST, MAX_ROWS, OPERATIONS, SMALL, positions, wrap
 from taria.runtime import TensorType
 from taria.runtime._types import DTYPES
 
 INPUTS = 2
-_MORE_ROWS, _MAX_ROWS = 3, 35
+_MORE_ROWS = 3
 CONTROLS = ("for", "while", "scan", "cond")
 
 
@@ -83,7 +83,7 @@ def _run(steps: Sequence[Step], known: Sequence[_Matrix]) -> list[_Matrix]:
 
 def _operation(step: Step, values: Sequence[_Matrix]) -> _Matrix:
     operation, a, b = OPERATIONS[step.op], values[step.a], values[step.b]
-    side = max(size if isinstance(size, int) else _MAX_ROWS for size in a.array.shape)
+    side = max(size if isinstance(size, int) else MAX_ROWS for size in a.array.shape)
     if operation.bound(a.bound, b.bound, side) > LARGEST:
         a, b = a.within(SMALL), b.within(SMALL)
     bound = operation.bound(a.bound, b.bound, side)
