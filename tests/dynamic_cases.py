@@ -58,6 +58,21 @@ def recurrence(x):
     return lax.scan(lambda h, row: (jnp.tanh(h @ BOOK[:8] / 4 + row),) * 2, jnp.zeros(8), x)
 
 
+def two_states(x):
+    def step(state, row):
+        cell = (state[0] @ BOOK[:8] + row) * state[1] + row
+        return (jnp.tanh(cell), jnp.sin(cell)), None
+
+    return lax.scan(step, (jnp.zeros_like(x),) * 2, jnp.stack([x, -x]) / 4)[0]
+
+
+def same_segment(x):
+    """As transformers builds its causal mask."""
+    places = jnp.arange(x.shape[0])
+    segments = (jnp.diff(places // 3, prepend=-1) != 0).cumsum()
+    return (places <= places[:, None]) & (segments[places] == segments[places[:, None]])
+
+
 def coded(x):
     symbols = jnp.round(4 * x).astype(i32)
     indexes = lax.broadcasted_iota(i32, x.shape, 2) % 5 + 25
@@ -127,6 +142,8 @@ LAYERS = {
     "gram": (lambda x: jnp.einsum("bhwc,bhwd->bcd", x, x) / x.shape[1], IMAGE),
     "search": (lambda x: taria.nearest_codeword(x, BOOK), TOKENS),
     "recurrence": (recurrence, TOKENS),
+    "two_states": (two_states, TOKENS),
+    "same_segment": (same_segment, TOKENS),
     "sorted": (lambda x: jnp.sort(x, 0), TOKENS),
     "coded": (coded, SIGNAL),
 }

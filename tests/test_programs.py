@@ -1,5 +1,7 @@
 """The generator of whole programs, and that it finds what it is for."""
 
+from dataclasses import replace
+
 import pytest
 from fuzz_programs import check, shrunk
 from support import require_device
@@ -58,6 +60,13 @@ def test_programs_that_iree_rejects_or_gets_wrong_unaided(seed):
 
 
 @pytest.mark.extended
+def test_a_slice_with_rows_left_to_run_time_matches_jax(runnable):
+    seeds = range(RUN, RUN + 3) if runnable == "cpu" else range(2 * RUN, 2 * RUN + 6)
+    programs = {f"p{seed}": replace(generate(seed), any_rows=True) for seed in seeds}
+    results = check(programs, [in_process_target(runnable, None)])
+    assert [each.status for each in results] == ["matched"] * len(programs), results
+
+
 def test_a_loop_over_constants():
     steps = Step("table", 0, 0), Step("scan", 2, 2, 4, (Step("cast", 2, 3, 1),))
     (result,) = check({"loop": Program("bf16", (16, 16), steps, (2, 3))}, [get_target("cpu")])

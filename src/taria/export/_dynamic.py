@@ -134,5 +134,5 @@ def carries_unknown_sizes(module: ir.Module) -> bool:
 
 
 def unstructure_control_flow(module: ir.Module) -> None:
-    """IREE loses the sizes and the offsets of what `scf` ops carry, but not of a block's arguments."""
+    """IREE loses the sizes and offsets of what `scf` ops carry. It keeps a block argument's."""
     PassManager.parse("builtin.module(util.func(convert-scf-to-cf))").run(module.operation)

@@ -55,7 +55,8 @@ class Program:
     any_rows: bool = False
 
     def __call__(self, x: Array, y: Array) -> list[Array]:
-        values = _run(self.steps, [_Matrix(x, SMALL), _Matrix(y, SMALL)])
+        side = MAX_ROWS if self.any_rows else max(self.shape)
+        values = _run(self.steps, [_Matrix(x, SMALL), _Matrix(y, SMALL)], side)
         return [values[n].array for n in self.results]
 
     def case(self, name: str) -> Case:
@@ -74,28 +75,27 @@ class Program:
         return Case(name, function, first, exact=True, second_arguments=second)
 
 
-def _run(steps: Sequence[Step], known: Sequence[_Matrix]) -> list[_Matrix]:
+def _run(steps: Sequence[Step], known: Sequence[_Matrix], side: int) -> list[_Matrix]:
     values = list(known)
     for step in steps:
-        values.append((_control if step.op in CONTROLS else _operation)(step, values))
+        values.append((_control if step.op in CONTROLS else _operation)(step, values, side))
     return values
 
 
-def _operation(step: Step, values: Sequence[_Matrix]) -> _Matrix:
+def _operation(step: Step, values: Sequence[_Matrix], side: int) -> _Matrix:
     operation, a, b = OPERATIONS[step.op], values[step.a], values[step.b]
-    side = max(size if isinstance(size, int) else MAX_ROWS for size in a.array.shape)
     if operation.bound(a.bound, b.bound, side) > LARGEST:
         a, b = a.within(SMALL), b.within(SMALL)
     bound = operation.bound(a.bound, b.bound, side)
     return _Matrix(operation.function(a.array, b.array, step.variant), bound)
 
 
-def _control(step: Step, values: Sequence[_Matrix]) -> _Matrix:
+def _control(step: Step, values: Sequence[_Matrix], side: int) -> _Matrix:
     a, b = values[step.a], values[step.b]
     bound, count = max(a.bound, b.bound), positions(b.array[0, 0], 4)
 
     def body(a: Array, b: Array) -> Array:
-        inner = _run(step.body, [*values, _Matrix(a, bound), _Matrix(b, bound)])
+        inner = _run(step.body, [*values, _Matrix(a, bound), _Matrix(b, bound)], side)
         return inner[-1].within(bound).array
 
     def advance(_: Array, carried: tuple[Array, Array]) -> tuple[Array, Array]:
