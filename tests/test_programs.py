@@ -67,6 +67,7 @@ def test_a_slice_with_rows_left_to_run_time_matches_jax(runnable):
     assert [each.status for each in results] == ["matched"] * len(programs), results
 
 
+@pytest.mark.extended
 def test_a_loop_over_constants():
     steps = Step("table", 0, 0), Step("scan", 2, 2, 4, (Step("cast", 2, 3, 1),))
     (result,) = check({"loop": Program("bf16", (16, 16), steps, (2, 3))}, [get_target("cpu")])
