@@ -100,6 +100,8 @@ def constriction_coder(symbols: Any, indexes: Any, *, presorted: bool) -> Contes
 
 def compressai_coder(symbols: Any, indexes: Any) -> Contestant:
     """Its coder alone, with the tables already in the lists that it takes."""
+    import torch_geometric  # noqa: F401 (It may import transformers, which must not see the mocks.)
+
     for unused in ("torchvision", "torchvision.transforms"):  # It imports them for its datasets.
         sys.modules.setdefault(unused, MagicMock())
     from compressai import ans

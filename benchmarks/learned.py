@@ -18,6 +18,8 @@ from unittest.mock import MagicMock
 from contest import Contestant, pin_to_one_core, race
 
 pin_to_one_core()  # Before the libraries count the cores.
+import torch_geometric  # noqa: F401 (It may import transformers, which must not see the mocks.)
+
 for unused in ("torchvision", "torchvision.transforms"):  # CompressAI's datasets import them.
     sys.modules.setdefault(unused, MagicMock())
 

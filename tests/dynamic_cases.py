@@ -8,6 +8,7 @@ from support import floats, ints
 
 import taria
 from taria import Tensor, bf16, entropy, f32, i8, i16, i32, u8
+from taria._sizes import evaluate_size
 
 IMAGE, PLANES = Tensor[f32, "b", "h", "w", 16], Tensor[f32, "b", 4, "h", "w"]
 SIGNAL, TOKENS, VECTOR = Tensor[f32, 1, "t", 16], Tensor[f32, "t", 8], Tensor[i32, "t"]
@@ -19,6 +20,13 @@ SIZES = [
 ]
 BOOK = floats(20, 8)
 GAUSSIAN = entropy.GaussianConditional()
+
+
+def example(type, sizes):
+    shape = [evaluate_size(str(size), sizes, min, max) for size in type.shape]
+    if type.dtype.kind in "iu":
+        return ints(-3, 24, *shape).astype(type.dtype)
+    return floats(*shape, dtype=type.dtype)
 
 
 def conv(*shape, stride=1, padding="SAME", dtype=f32, **options):

@@ -6,26 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from dynamic_cases import CONVOLUTIONS, IMAGE, LAYERS, LAYOUTS, SIZES, TOKENS, conv, pad
+from dynamic_cases import CONVOLUTIONS, IMAGE, LAYERS, LAYOUTS, SIZES, TOKENS, conv, example, pad
 from flax import nnx
 from support import assert_matches_jax, build, extended, floats, ints, op_names, require_device
 
 import taria
 from taria import Tensor, entropy, f32, models, nn, tuning
-from taria._sizes import evaluate_size
 from taria.errors import ArgumentError, ModelError
 from taria.pipeline._build import Build
 from taria.trace._symbolic import Scope, value_of
 
 CASES = CONVOLUTIONS | LAYOUTS | LAYERS
 QUICK = ("strided", "slices", "edge", "lookup", "group_norm", "max_pool")
-
-
-def example(type, sizes):
-    shape = [evaluate_size(str(size), sizes, min, max) for size in type.shape]
-    if type.dtype.kind in "iu":
-        return ints(-3, 24, *shape).astype(type.dtype)
-    return floats(*shape, dtype=type.dtype)
 
 
 def check(cases, target, sizes=SIZES, **options):

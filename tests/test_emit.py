@@ -79,7 +79,7 @@ def test_callbacks_are_refused():
 def test_what_iree_rejects_is_reported_at_its_line():
     def model(x: taria.Tensor[taria.f32, "n", 4]):
         doubled = x * 2
-        return jnp.cumsum(doubled, axis=1)  # here
+        return lax.reduce_window(doubled, 1.0, lax.mul, (2, 1), (1, 1), "SAME")  # here
 
     with pytest.raises(CompileError, match="cannot compile for cpu") as caught:
         taria.compile(model)

@@ -29,8 +29,14 @@ IMAGE = np.vstack([np.hstack([photo(64, 64, 6 * y + x) for x in range(6)]) for y
 @pytest.fixture(scope="module")
 def torch():
     require("compressai", importlib.util.find_spec("compressai"), "CompressAI is not installed")
-    for unused in ("torchvision", "torchvision.transforms"):  # It imports them for its datasets.
-        sys.modules.setdefault(unused, MagicMock())
+    importlib.import_module(
+        "torch_geometric"
+    )  # It may import transformers, which must not see the mocks.
+    unused = {"torchvision", "torchvision.transforms"} - set(sys.modules)
+    sys.modules.update(dict.fromkeys(unused, MagicMock()))  # CompressAI's datasets import them.
+    importlib.import_module("compressai.models")
+    for name in unused:
+        del sys.modules[name]
     import torch
 
     torch.set_num_threads(1)

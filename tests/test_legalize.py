@@ -4,21 +4,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from dynamic_cases import CONVOLUTIONS, LAYERS, LAYOUTS, SIZES, example
 from jax import lax
 from legalization_samples import SAMPLES, in_a_loop
-from support import ROOT, build, filecheck, floats, line_of, slow
+from support import ROOT, build, filecheck, floats, line_of, op_names, slow
 
 import taria
 from taria import Tensor, f32, f64, i32
+from taria.dsl._entry import trace_entry
 from taria.errors import UnsupportedError
 from taria.optimizers._builtin import LEGALIZATIONS
 from taria.optimizers._core import remove_dead_code
 from taria.optimizers._legalize._contractions import crop_before_convolving
 from taria.runtime import TensorType
-from taria.trace import capture, evaluate
+from taria.trace import capture, evaluate, from_tape
+from taria.trace._capture import abstract
 
 PASSES = {each.__name__: each for each in (crop_before_convolving, *dict(LEGALIZATIONS))}
-REWRITES = [name for name in PASSES if not name.startswith("refuse")]
+# A case that each of these takes, and the op that it leaves none of.
+OF_UNKNOWN_SIZES = {
+    "gather_plainly": (LAYOUTS["gather"], "gather"),
+    "convolve_plainly": (CONVOLUTIONS["channels_first"], "conv_general_dilated"),
+    "pool_by_slices": (LAYERS["max_pool"], "reduce_window_max"),
+    "multiply_as_matrices": (LAYERS["gram"], None),
+    "spell_out_splits_and_stacks": (LAYOUTS["joined"], "stack"),
+    "copy_plainly": (LAYOUTS["holes"], "pad"),
+}
+REWRITES = [n for n in PASSES if not n.startswith("refuse") and n not in OF_UNKNOWN_SIZES]
 # This one takes what another makes.
 PREPARATIONS = {"split_long_scatters": PASSES["flatten_scatters"]}
 
@@ -50,6 +62,19 @@ def test_a_pass_makes_its_rewrite_and_keeps_the_meaning(name):
         filecheck(str(after), "\n".join(lines))
         results = [jax.jit(partial(evaluate, graph))(*arguments) for graph in (after, before)]
     assert_same(*results, name)
+
+
+@pytest.mark.parametrize("name", OF_UNKNOWN_SIZES)
+def test_a_pass_for_run_time_sizes_keeps_the_meaning(name):
+    (function, *types), op = OF_UNKNOWN_SIZES[name]
+    before = from_tape(trace_entry(function, types, "f").tape)
+    after = remove_dead_code(PASSES[name](before))
+    assert op_names(after) != op_names(before) and op not in op_names(after)
+    exported = jax.export.export(jax.jit(partial(evaluate, after)))(
+        *map(abstract, after.input_types)
+    )
+    arguments = [example(type, SIZES[-1]) for type in types]
+    assert_same(exported.call(*arguments), jax.jit(function)(*arguments), name)
 
 
 @pytest.mark.parametrize("part", [0, slow(1)])
@@ -109,11 +134,8 @@ def test_f64_keeps_its_precision_or_is_refused():
 
 
 def test_what_no_rewrite_reaches_is_refused():
-    def look_up(i: Tensor[i32, "batch"]):
-        return jnp.arange(9.0)[i]
-
-    with pytest.raises(UnsupportedError, match="gather needs sizes that are known"):
-        taria.compile(look_up)
+    with pytest.raises(UnsupportedError, match="gather needs fewer than 2.31 elements"):
+        taria.compile(lambda i: jnp.arange(9.0)[i], Tensor[i32, 1 << 16, 1 << 15])
     with pytest.raises(UnsupportedError, match="no prime factor above 2048"):
         taria.compile(lambda x: jnp.fft.fft(x).real, floats(2053))
     with pytest.raises(UnsupportedError, match="cholesky cannot be lowered"):

@@ -59,7 +59,8 @@ def gathers_to_slices(node: Node, x: Array, _: Array) -> Array | None:
     ]
     if None in stops:
         return None
-    window = lax.rev(lax.slice(x, starts, stops, steps), backwards)
+    window = lax.slice(x, starts, stops, steps)
+    window = lax.rev(window, backwards) if backwards else window
     if window.shape != tuple(sizes):
         return None
     window = lax.squeeze(window, [axis for axis in range(x.ndim) if axis not in places])
