@@ -67,28 +67,29 @@ def decode(data: ArrayLike, indexes: ArrayLike, tables: Tables, *, start: ArrayL
 
     Other bytes may follow the stream. A negative `start`, from an earlier fault, is a fault too.
     """
-    data = jnp.asarray(np.frombuffer(data, u8) if isinstance(data, bytes | bytearray) else data)
-    indexes, start = _integers("indexes", indexes), _integers("start", start)
-    if data.dtype != u8 or data.ndim != 1 or start.ndim:
-        raise ModelError(
-            "decode takes a vector of u8 and one start, "
-            f"not {TensorType.of(data)} and {TensorType.of(start)}"
-        )
+    data, indexes, start = as_data(data), _integers("indexes", indexes), _integers("start", start)
+    if start.ndim:
+        raise ModelError(f"decode takes one start, not {TensorType.of(start)}")
     arrays = checked_tables(tables)._for_decoding
     if 0 in indexes.shape:
         return Decoded(indexes, start)
-    return Decoded(
-        *rans_decode(jnp.zeros(2, u8) if 0 in data.shape else data, start, indexes, *arrays)
-    )
+    return Decoded(*rans_decode(data, start, indexes, *arrays))
+
+
+def as_data(data: ArrayLike) -> Array:
+    """A vector of u8. An empty one becomes a damaged stream, which a decoder can index."""
+    data = jnp.asarray(np.frombuffer(data, u8) if isinstance(data, bytes | bytearray) else data)
+    if data.dtype != u8 or data.ndim != 1:
+        raise ModelError(f"decode takes a vector of u8, not {TensorType.of(data)}")
+    return jnp.zeros(2, u8) if 0 in data.shape else data
 
 
 def concatenate(first: Stream, *others: Stream) -> Stream:
     """Streams one after another. To decode the next, start where the last one ended."""
     data, length = first
+    data = jnp.pad(data, (0, sum(other.data.shape[0] for other in others)))
     for other in others:
-        data = lax.dynamic_update_slice(
-            jnp.pad(data, (0, other.data.shape[0])), other.data, [length]
-        )
+        data = lax.dynamic_update_slice(data, other.data, [length])
         shortest = jnp.minimum(length, other.length)
         length = jnp.where(shortest < 0, shortest, length + other.length)
     return Stream(data, length)

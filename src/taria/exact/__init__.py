@@ -1,7 +1,21 @@
 """Integer layers, which give the same bits on every device. See docs/exact.md."""
 
 from taria.exact._convert import convert
-from taria.exact._layers import Conv, ConvTranspose, Dense, Lookup, Requantize
-from taria.exact._network import Network
+from taria.exact._fixed_point import Rescale, rescale, to_fixed
+from taria.exact._layers import Conv, ConvTranspose, Dense, DepthToSpace, Lookup, Requantize
+from taria.exact._network import Network, Residual
 
-__all__ = ["Conv", "ConvTranspose", "Dense", "Lookup", "Network", "Requantize", "convert"]
+__all__ = [
+    "Conv",
+    "ConvTranspose",
+    "Dense",
+    "DepthToSpace",
+    "Lookup",
+    "Network",
+    "Requantize",
+    "Rescale",
+    "Residual",
+    "convert",
+    "rescale",
+    "to_fixed",
+]

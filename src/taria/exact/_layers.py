@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from taria.dsl import i16, i32
 from taria.errors import ModelError
+from taria.nn._convolutions import depth_to_space
 from taria.runtime import TensorType
 
 LARGEST = 2**31 - 1
@@ -66,9 +67,9 @@ class _Linear(Layer):
 
     def _apply(self, x: Array) -> Array:
         rank = max(x.ndim, 1) if isinstance(self, Dense) else self.kernel.ndim
-        if x.ndim != rank or x.shape[-1] != self.kernel.shape[-2]:
+        if x.ndim != rank or x.shape[-1] != self._inputs:
             raise ModelError(
-                f"{self._name} takes rank {rank} with {self.kernel.shape[-2]} channels, "
+                f"{self._name} takes rank {rank} with {self._inputs} channels, "
                 f"not {TensorType.of(x)}"
             )
         clipped = jnp.clip(x, -self.bound, self.bound)
@@ -77,6 +78,10 @@ class _Linear(Layer):
         dtype = i16 if is_short and not isinstance(self, Dense) else i32
         product = self._contract(clipped.astype(dtype), jnp.asarray(self.kernel).astype(dtype))
         return product + self.bias.astype(i32)
+
+    @property
+    def _inputs(self) -> int:
+        return self.kernel.shape[-2]
 
     def _contract(self, x: Array, kernel: Array) -> Array:
         raise NotImplementedError
@@ -99,12 +104,20 @@ class Dense(_Linear):
 class _Convolution(_Linear):
     strides: Any = 1
     padding: Any = "SAME"
+    dilation: Any = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._freeze("dilation")
+        if self.dilation.shape not in ((), (self.kernel.ndim - 2,)) or np.any(self.dilation < 1):
+            raise ModelError(f"{self._name} takes a dilation from 1, for all axes or for each")
 
     def _settings(self) -> dict[str, Any]:
         rank = self.kernel.ndim
         channels_last = (0, rank - 1, *range(1, rank - 1))
         return {
             "preferred_element_type": i32,
+            "rhs_dilation": np.broadcast_to(self.dilation, rank - 2).tolist(),
             "padding": self.padding
             if isinstance(self.padding, str)
             else [tuple(map(int, pair)) for pair in self.padding],
@@ -117,11 +130,32 @@ class _Convolution(_Linear):
         return np.broadcast_to(self.strides, self.kernel.ndim - 2).tolist()
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Conv(_Convolution):
-    """`Dense` as a convolution. The kernel is [*taps, inputs, outputs], and x has a batch axis."""
+    """`Dense` as a convolution. The kernel is [*taps, inputs / groups, outputs].
+
+    x has a batch axis. Each of `groups` of the outputs sees only its own share of the inputs.
+    """
+
+    groups: Any = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._freeze("groups")
+        if self.groups.ndim or self.groups < 1 or self.kernel.shape[-1] % self.groups:
+            raise ModelError(
+                f"{self._name} cannot split {self.kernel.shape[-1]} outputs "
+                f"into {self.groups} groups"
+            )
+
+    @property
+    def _inputs(self) -> int:
+        return self.kernel.shape[-2] * int(self.groups)
 
     def _contract(self, x: Array, kernel: Array) -> Array:
-        return lax.conv_general_dilated(x, kernel, self._strides(), **self._settings())
+        return lax.conv_general_dilated(
+            x, kernel, self._strides(), feature_group_count=int(self.groups), **self._settings()
+        )
 
 
 class ConvTranspose(_Convolution):
@@ -129,6 +163,23 @@ class ConvTranspose(_Convolution):
 
     def _contract(self, x: Array, kernel: Array) -> Array:
         return lax.conv_transpose(x, kernel, self._strides(), **self._settings())
+
+
+@dataclass(frozen=True, eq=False)
+class DepthToSpace(Layer):
+    """Multiply each size by `stride`, by spreading channels in space as `nn.SubPixel` does."""
+
+    stride: Any
+
+    def __post_init__(self) -> None:
+        self._freeze("stride")
+        if self.stride.ndim or self.stride < 1:
+            raise ModelError(f"{self._name} takes one stride from 1")
+
+    def _apply(self, x: Array) -> Array:
+        if x.ndim < 3 or x.shape[-1] % int(self.stride) ** (x.ndim - 2):
+            raise ModelError(f"{self._name} cannot spread {TensorType.of(x)} by {self.stride}")
+        return depth_to_space(x, int(self.stride))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,10 +196,15 @@ class Requantize(Layer):
             raise ModelError(f"{self._name} takes shifts from 0 to 31, and low ≤ high")
 
     def _apply(self, x: Array) -> Array:
-        shift = self.shift.astype(i32)
-        # Adding the half first could overflow. The last bit that is shifted out says the same.
-        half = (x >> np.maximum(shift - 1, 0)) & (shift > 0).astype(i32)
-        return jnp.clip((x >> shift) + half, self.low, self.high)
+        return jnp.clip(shift_right(x, self.shift), self.low, self.high)
+
+
+def shift_right(x: Array, shift: Any) -> Array:
+    """x / 2^shift, with halves rounded up."""
+    shift = np.asarray(shift, i32)
+    # Adding the half first could overflow. The last bit that is shifted out says the same.
+    half = (x >> np.maximum(shift - 1, 0)) & (shift > 0).astype(i32)
+    return (x >> shift) + half
 
 
 @dataclass(frozen=True, eq=False)

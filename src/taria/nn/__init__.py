@@ -1,7 +1,7 @@
 """Layers. Each takes a batch, channels last, and returns the dtype of its input."""
 
 from taria._weights._modules import load, save
-from taria.nn._blocks import AttentionBlock, ResidualBlock
+from taria.nn._blocks import AttentionBlock, Residual, ResidualBlock
 from taria.nn._convolutions import Conv, ConvTranspose, SubPixel
 from taria.nn._norms import GDN, GroupNorm, LayerNorm, RMSNorm
 from taria.nn._transforms import Analysis, Synthesis
@@ -15,6 +15,7 @@ __all__ = [
     "GroupNorm",
     "LayerNorm",
     "RMSNorm",
+    "Residual",
     "ResidualBlock",
     "SubPixel",
     "Synthesis",

@@ -1,6 +1,8 @@
-"""Blocks that keep the shape of their input, and start out as the identity."""
+"""Blocks that keep the shape of their input. Those with weights start out as the identity."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,26 @@ from taria.errors import ModelError
 from taria.nn._checks import check_positive, checked
 from taria.nn._convolutions import Conv
 from taria.nn._norms import LayerNorm
+from taria.nn._sizes import ceil_div, cropped, padded
+from taria.runtime import TensorType
+
+
+class Residual(nnx.Module):
+    """Adds the result of any layers, one after another, to its input."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        if not layers or not all(map(callable, layers)):
+            raise ModelError("Residual takes one or more layers, each as an argument of its own")
+        self.body = nnx.Sequential(*layers)
+
+    def __call__(self, x: ArrayLike) -> Array:
+        x = jnp.asarray(x)
+        if (change := self.body(x)).shape != x.shape:
+            raise ModelError(
+                f"a Residual's layers must keep the shape of {TensorType.of(x)}, "
+                f"but give {TensorType.of(change)}"
+            )
+        return x + change.astype(x.dtype)
 
 
 class ResidualBlock(nnx.Module):
@@ -63,7 +85,7 @@ class AttentionBlock(nnx.Module):
             projected.reshape(*projected.shape[:3], self.heads, -1), 3, -1
         )
         scores = jnp.einsum("bwqhc,bwkhc->bwhqk", query, key, preferred_element_type=f32)
-        is_real = windows.split(np.ones((1, *windows.sizes, 1), bool))[:, :, None, None, :, 0]
+        is_real = windows.split(jnp.ones((1, *windows.sizes, 1), bool))[:, :, None, None, :, 0]
         weights = jax.nn.softmax(jnp.where(is_real, scores * key.shape[-1] ** -0.5, -1e30))
         mixed = jnp.einsum("bwhqk,bwkhc->bwqhc", weights.astype(x.dtype), value)
         return x + self.combine(windows.join(mixed)).astype(x.dtype)
@@ -72,20 +94,23 @@ class AttentionBlock(nnx.Module):
 class _Windows:
     """Between [batch, *sizes, channels] and [batch, window, point, channels]."""
 
-    def __init__(self, sizes: tuple[int, ...], side: int) -> None:
-        self.sizes, self._sides = sizes, [min(side, size) for size in sizes]
-        self._counts = [-(-size // side) for size in sizes]
+    def __init__(self, sizes: tuple[Any, ...], side: int) -> None:
+        self.sizes = sizes
+        # Padding is masked, so a window beyond a small input only wastes time.
+        self._sides = [min(side, size) if isinstance(size, int) else side for size in sizes]
+        self._counts = [ceil_div(size, side) for size in sizes]
+        self._padded = [n * side for n, side in zip(self._counts, self._sides, strict=True)]
         last = 2 * len(sizes) + 1
         self._order = 0, *range(1, last, 2), *range(2, last, 2), last
 
-    def split(self, x: ArrayLike) -> Array:
-        spare = [(0, -size % side) for size, side in zip(self.sizes, self._sides, strict=True)]
-        x = jnp.pad(x, [(0, 0), *spare, (0, 0)])
+    def split(self, x: Array) -> Array:
+        batch, *_, channels = x.shape
         pairs = (n for pair in zip(self._counts, self._sides, strict=True) for n in pair)
-        cut = x.reshape(len(x), *pairs, -1).transpose(self._order)
-        return cut.reshape(len(x), math.prod(self._counts), math.prod(self._sides), -1)
+        cut = padded(x, self._padded).reshape(batch, *pairs, channels).transpose(self._order)
+        return cut.reshape(batch, math.prod(self._counts), math.prod(self._sides), channels)
 
     def join(self, x: Array) -> Array:
-        cut = x.reshape(len(x), *self._counts, *self._sides, -1).transpose(np.argsort(self._order))
-        whole = cut.reshape(len(x), *np.multiply(self._counts, self._sides), -1)
-        return whole[:, *map(slice, self.sizes)]
+        batch, channels = x.shape[0], math.prod(x.shape[3:])
+        cut = x.reshape(batch, *self._counts, *self._sides, channels)
+        whole = cut.transpose(np.argsort(self._order)).reshape(batch, *self._padded, channels)
+        return cropped(whole, self.sizes)

@@ -95,13 +95,17 @@ class SubPixel(nnx.Module):
         self.conv.kernel.set_value(jnp.tile(self.conv.kernel[..., :outputs], places))
 
     def __call__(self, x: ArrayLike) -> Array:
-        y = self.conv(x)
-        batch, *sizes, _ = y.shape
-        rank = len(sizes)
-        cells = y.reshape(batch, *sizes, *[self.stride] * rank, -1)
-        interleaved = (1 + axis + side * rank for axis in range(rank) for side in (0, 1))
-        spread = cells.transpose(0, *interleaved, cells.ndim - 1)
-        return spread.reshape(batch, *(size * self.stride for size in sizes), -1)
+        return depth_to_space(self.conv(x), self.stride)
+
+
+def depth_to_space(x: Array, stride: int) -> Array:
+    batch, *sizes, depth = x.shape
+    rank = len(sizes)
+    channels = depth // stride**rank
+    cells = x.reshape(batch, *sizes, *[stride] * rank, channels)
+    interleaved = (1 + axis + side * rank for axis in range(rank) for side in (0, 1))
+    spread = cells.transpose(0, *interleaved, cells.ndim - 1)
+    return spread.reshape(batch, *(size * stride for size in sizes), channels)
 
 
 def _kernel_size(layer: nnx.Module, size: int | None, **numbers: int) -> int:

@@ -36,7 +36,11 @@ def weights_of(file: ModuleType, given: PathLike | None) -> PathLike | None:
 
 
 def trained_codec(file: ModuleType, weights: PathLike) -> Any:
-    return load(nnx.eval_shape(lambda: new_codec(file)), weights)
+    outline = nnx.eval_shape(lambda: new_codec(file))
+    # A bare array, such as a convolution's mask, is not among the weights: only the file makes it.
+    leaves = jax.tree.leaves(outline, is_leaf=lambda part: isinstance(part, nnx.Variable))
+    is_whole = not any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves)
+    return load(outline if is_whole else new_codec(file), weights)
 
 
 def untrained_codec(file: ModuleType) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from taria.dsl import i32, u8
@@ -21,7 +21,7 @@ def bits_for(size: int) -> int:
 
 
 def packed_bytes(shape: Sequence[int], size: int) -> int:
-    return -(-math.prod(shape) * bits_for(size) // 8)
+    return (math.prod(shape) * bits_for(size) + 7) // 8
 
 
 def pack(codes: ArrayLike, size: int) -> Array:
@@ -40,5 +40,6 @@ def unpack(data: ArrayLike, shape: Sequence[int], size: int) -> Array:
 
 def _regroup(numbers: Array, width: int, new_width: int, count: int) -> Array:
     bits = (numbers[..., None] >> np.arange(width, dtype=i32) & 1).reshape(-1)
-    bits = jnp.pad(bits, (0, max(count * new_width - bits.size, 0)))[: count * new_width]
+    spare = count * new_width - bits.size  # Packing pads the last byte, and unpacking drops that.
+    bits = lax.pad(bits, i32.type(0), [(0, spare, 0)])
     return (bits.reshape(count, new_width) << np.arange(new_width, dtype=i32)).sum(axis=1)

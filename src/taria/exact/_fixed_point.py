@@ -1,0 +1,68 @@
+"""Fixed-point numbers: integers that each stand for a multiple of a step."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from taria.dsl import f32, i32
+from taria.errors import ModelError
+from taria.exact._layers import Layer, shift_right
+
+MAX_VALUE = 2**30 - 1  # Two of these can be added.
+_MULTIPLIER_BITS = 15
+
+
+def checked_step(step: Any, name: str = "step") -> float:
+    if not isinstance(step, Real) or not 0 < float(step) < math.inf:
+        raise ModelError(f"{name} must be a positive number, not {step!r}")
+    return float(step)
+
+
+def to_fixed(x: ArrayLike, step: float) -> Array:
+    """The nearest number of steps in each float. It saturates at ±2^30."""
+    steps = jnp.round(jnp.asarray(x, f32) / checked_step(step))
+    return jnp.clip(jnp.clip(steps, -(2.0**30), 2.0**30).astype(i32), -MAX_VALUE, MAX_VALUE)
+
+
+def rescale(x: ArrayLike, step: float, new_step: float) -> Array:
+    """Multiples of `step` as multiples of `new_step`, in integers alone. It saturates at ±2^30."""
+    return Rescale.between(step, new_step)(x)
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale(Layer):
+    """Multiply by `multiplier` / 2^`shift`, and round halves up. It saturates at ±2^30."""
+
+    multiplier: Any
+    shift: Any
+
+    @classmethod
+    def between(cls, step: float, new_step: float) -> Self:
+        """That which changes the step. The ratio is rounded to 15 bits, alike on every machine."""
+        ratio = checked_step(step) / checked_step(new_step, "new_step")
+        if not 2.0**-32 <= ratio <= 2.0**14:
+            raise ModelError(f"cannot rescale by {ratio:g}: the range is 2^-32 to 2^14")
+        fraction, exponent = math.frexp(ratio)
+        return cls(round(fraction * 2**_MULTIPLIER_BITS), _MULTIPLIER_BITS - exponent)
+
+    def __post_init__(self) -> None:
+        self._freeze("multiplier", "shift")
+        is_scalar = not (self.multiplier.ndim or self.shift.ndim)
+        if not (is_scalar and 0 <= self.multiplier <= 2**_MULTIPLIER_BITS and 0 <= self.shift < 48):
+            raise ModelError(f"{self._name} takes a multiplier up to 2^15, and a shift up to 47")
+
+    def _apply(self, x: Array) -> Array:
+        # Not every target has i64, so the product is kept as upper * 2^16 + lower.
+        lower, shift = (x & 0xFFFF) * self.multiplier, int(self.shift)
+        upper, lower = (x >> 16) * self.multiplier + (lower >> 16), lower & 0xFFFF
+        if shift > 16:
+            result = shift_right(upper, shift - 16)
+        else:
+            limit = (1 << (14 + shift)) + 1  # Beyond this, the result saturates in any case.
+            result = (jnp.clip(upper, -limit, limit) << (16 - shift)) + shift_right(lower, shift)
+        return jnp.clip(result, -MAX_VALUE, MAX_VALUE)
