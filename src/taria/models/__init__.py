@@ -2,8 +2,10 @@
 
 from taria.models._codebook import Codebook
 from taria.models._codec import Codec, Estimate
-from taria.models._coder import Factorized, LatentCoder, Rated
+from taria.models._coder import Factorized, LatentCoder, Rated, Read
+from taria.models._context import SpaceChannelContext
 from taria.models._families import (
+    elic,
     factorized,
     mean_scale_hyperprior,
     scale_hyperprior,
@@ -11,6 +13,7 @@ from taria.models._families import (
 )
 from taria.models._hyperprior import Hyperprior
 from taria.models._neural_encoder import NeuralEncoder
+from taria.models._variable_rate import VariableRate
 
 __all__ = [
     "Codebook",
@@ -21,6 +24,10 @@ __all__ = [
     "LatentCoder",
     "NeuralEncoder",
     "Rated",
+    "Read",
+    "SpaceChannelContext",
+    "VariableRate",
+    "elic",
     "factorized",
     "mean_scale_hyperprior",
     "scale_hyperprior",

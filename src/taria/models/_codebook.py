@@ -46,7 +46,7 @@ class Codebook(LatentCoder):
         if self.prior is not None:
             return self.prior.encode(codes), codes
         data = quant.pack(codes, self.quantizer.size)
-        return entropy.Stream(data, jnp.asarray(len(data), i32)), codes
+        return entropy.Stream(data, jnp.asarray(data.shape[0], i32)), codes
 
     def decode(self, data: ArrayLike, shape: Sequence[int], start: ArrayLike = 0) -> Read:
         code_shape = (*shape[:-1], *self.quantizer.code_shape)
@@ -59,6 +59,9 @@ class Codebook(LatentCoder):
             is_there = (jnp.asarray(start) >= 0) & (start <= jnp.asarray(data.size) - length)
             end = jnp.where(is_there, jnp.asarray(start, i32) + length, BAD_STREAM)
         return Read(self.quantizer.lookup(codes), codes, end)
+
+    def exact_bits(self, latents: Array) -> Array:
+        return self(latents).bits  # No network chooses its tables.
 
     def start(self, latents: Array) -> None:
         self.quantizer.fit(np.asarray(latents, f32), iterations=10)

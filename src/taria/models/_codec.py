@@ -11,8 +11,9 @@ from jax.typing import ArrayLike
 
 from taria import entropy, nn
 from taria.dsl import Tensor, f32, gpu, u8
-from taria.errors import ModelError
+from taria.errors import ArgumentError, ModelError
 from taria.models._coder import LatentCoder, Read
+from taria.models._variable_rate import VariableRate
 from taria.nn._checks import checked
 
 _DEFAULT_SIDES = {1: 1 << 16, 2: 512, 3: 64}
@@ -57,13 +58,16 @@ class Codec(nnx.Module):
         self.rank, self.stride, self.channels = sides[0][:3]
         self.centre, self.gain = centre, gain
 
-    def __call__(self, x: ArrayLike, key: Array | None = None) -> Estimate:
+    def __call__(
+        self, x: ArrayLike, key: Array | None = None, *, quality: ArrayLike | None = None
+    ) -> Estimate:
         """With a key, the training pass. Without, the rate and the result of real coding."""
-        latents, bits, penalty = self.coder(self.analyse(x), key)
+        latents, bits, penalty = self.coder(self.analyse(x), key, **self._rate(quality))
         return Estimate(self.synthesise(latents, jnp.shape(x)[1:-1]), bits, penalty)
 
-    def compress(self, x: ArrayLike) -> entropy.Stream:
-        return self.coder.encode(self.analyse(x))[0]
+    def compress(self, x: ArrayLike, quality: ArrayLike | None = None) -> entropy.Stream:
+        """`quality`, from 0 to 1, is for a `VariableRate` coder. The stream records it."""
+        return self.coder.encode(self.analyse(x), **self._rate(quality))[0]
 
     def decompress(self, data: ArrayLike, shape: Sequence[int]) -> tuple[Array, Array]:
         """The batch of that shape, and its stream's length: negative if that is damaged."""
@@ -93,6 +97,18 @@ class Codec(nnx.Module):
         """After training, put whatever chooses tables into integers. The batch sets the ranges."""
         self.coder.make_exact(self._analyse_eagerly(samples))
 
+    @property
+    def _takes_quality(self) -> bool:
+        return isinstance(self.coder, VariableRate)
+
+    def _rate(self, quality: ArrayLike | None) -> dict[str, Any]:
+        if quality is not None and not self._takes_quality:
+            raise ArgumentError(
+                "this codec has one rate, so takes no quality",
+                hint="wrap its coder in models.VariableRate, and train it",
+            )
+        return {} if quality is None else {"quality": quality}
+
     def _analyse_eagerly(self, samples: ArrayLike) -> Array:
         return jax.jit(lambda model, x: model.analyse(x))(self, samples)
 
@@ -116,6 +132,9 @@ class Codec(nnx.Module):
         def compress(x: Any) -> Any:
             return self.compress(x[None])
 
+        def compress_at(x: Any, quality: Any) -> Any:
+            return self.compress(x[None], quality)
+
         def decompress(data: Any, like: Any = None) -> Any:
             x, end = self.decompress(data, shape(like))
             return x[0], end
@@ -128,4 +147,7 @@ class Codec(nnx.Module):
         decompress.__annotations__ = read.__annotations__ = {"data": tensor((u8, "size"))}
         if any(isinstance(size, str) for size in sizes):
             read.__annotations__["like"] = tensor((u8, *sizes, 0))
-        return {each.__name__: gpu.kernel(each) for each in (compress, decompress, read)}
+        compress_at.__annotations__ = compress.__annotations__ | {"quality": tensor((f32,))}
+        chosen = compress_at if self._takes_quality else compress
+        chosen.__name__ = "compress"
+        return {each.__name__: gpu.kernel(each) for each in (chosen, decompress, read)}

@@ -13,9 +13,9 @@ from jax.typing import ArrayLike
 from taria import entropy, exact, nn, quant
 from taria.dsl import f32, i32
 from taria.errors import ModelError
-from taria.models._coder import Factorized, LatentCoder, Rated, Read, total_bits
+from taria.models._coder import Factorized, LatentCoder, Rated, Read, check_is_exact, total_bits
+from taria.nn._sizes import ceil_div, cropped
 
-_FRACTION_BITS = 5  # Of the side latents, whose offsets need not be whole.
 _LARGEST_LOG = 10.0
 
 
@@ -73,7 +73,7 @@ class Hyperprior(LatentCoder):
 
     def decode(self, data: ArrayLike, shape: Sequence[int], start: ArrayLike = 0) -> Read:
         batch, *sizes, _ = shape
-        side_sizes = (-(-size // self.analysis.stride) for size in sizes)
+        side_sizes = (ceil_div(size, self.analysis.stride) for size in sizes)
         side = self.side.decode(data, (batch, *side_sizes, self.analysis.outputs), start)
         indexes, means = self._describe(side.symbols, shape)
         symbols, end = self.conditional.decode(data, indexes, start=side.end)
@@ -87,10 +87,8 @@ class Hyperprior(LatentCoder):
         return self.side.exact_bits(side) + total_bits(bits)
 
     def make_exact(self, latents: Array) -> None:
-        samples = self._fixed_point(self.side.symbols(self._analyse(latents)))
-        self.exact = exact.convert(
-            self.synthesis, samples, output_bits=16, step=2.0**-_FRACTION_BITS
-        )
+        symbols = self.side.symbols(self._analyse(latents))
+        self.exact = self.side._convert(self.synthesis, symbols, output_bits=16)
         borders = self.conditional.borders
         outputs = (np.log(borders) if self.log_scales else borders) / self.exact.step
         self.borders.set_value(jnp.asarray(np.floor(outputs).clip(-(2**30), 2**30), i32))
@@ -100,20 +98,12 @@ class Hyperprior(LatentCoder):
 
     def _split(self, outputs: Array, shape: Sequence[int]) -> tuple[Array, ArrayLike]:
         """What stands for the scales, and the means."""
-        outputs = outputs[:, *map(slice, shape[1:-1])]
+        outputs = cropped(outputs, shape[1:-1])
         return outputs[..., : shape[-1]], outputs[..., shape[-1] :] if self.has_means else 0
 
     def _describe(self, side_symbols: Array, shape: Sequence[int]) -> tuple[Array, ArrayLike]:
         """The table and the mean of each latent, the same on every device."""
-        if not self.exact.layers:
-            raise ModelError(
-                "this Hyperprior cannot code until it has been made exact",
-                hint="call the codec's make_exact on some samples, as `taria train` does",
-            )
-        scales, means = self._split(self.exact(self._fixed_point(side_symbols)), shape)
+        check_is_exact(self, self.exact)
+        scales, means = self._split(self.exact(self.side._fixed_point(side_symbols)), shape)
         passed = [scales > border for border in np.asarray(self.borders.get_value()).tolist()]
         return sum(each.astype(i32) for each in passed), means * f32.type(self.exact.step)  # type: ignore[return-value]
-
-    def _fixed_point(self, symbols: Array) -> Array:
-        offsets = np.rint(np.asarray(self.side.offsets.get_value(), f32) * 2**_FRACTION_BITS)
-        return (jnp.clip(symbols, -(1 << 20), 1 << 20) << _FRACTION_BITS) + offsets.astype(i32)

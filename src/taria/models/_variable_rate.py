@@ -1,0 +1,135 @@
+"""One model for a range of rates, by gain vectors (Cui et al., 2021)."""
+
+from collections.abc import Sequence
+from numbers import Real
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jax.typing import ArrayLike
+
+from taria import entropy
+from taria.dsl import f32, i32, u8
+from taria.dsl._rans._format import BAD_STREAM
+from taria.entropy._streams import as_data
+from taria.errors import ArgumentError, ModelError
+from taria.models._coder import LatentCoder, Rated, Read
+from taria.nn._checks import check_positive, checked
+
+DEFAULT_QUALITY = 0.5
+# The quality leads the stream, in 16 bits: a rANS stream must start at an even byte.
+_HEADER_BYTES, _MAX_CODE = 2, 0xFFFF
+
+
+class VariableRate(LatentCoder):
+    """Scales each channel before another coder rounds it, by a gain that `quality` chooses.
+
+    A quality runs from 0, for the first of `lambdas`, to 1, for the last. Each lambda has its own
+    learned gains and inverse gains, and between two of them these are interpolated geometrically.
+    The gains take no part in choosing tables, so streams are as portable as those of `coder`.
+
+    Args:
+        coder: One that adapts to the latents' scale: a `Hyperprior` or a `SpaceChannelContext`.
+        channels: Those of the latents.
+        lambdas: Two or more rising weights of the distortion, for which it is trained.
+    """
+
+    def __init__(
+        self,
+        coder: LatentCoder,
+        channels: int,
+        *,
+        lambdas: Sequence[float] = (0.0018, 0.0067, 0.025),
+    ) -> None:
+        check_positive(self, channels=channels)
+        if not isinstance(coder, LatentCoder) or isinstance(coder, VariableRate):
+            raise ModelError(f"VariableRate takes a coder of one rate, not {type(coder).__name__}")
+        self.coder, self.lambdas = coder, _checked_lambdas(lambdas)
+        # At high rates, the best step of a quantizer goes as lambda to the power of -1/2.
+        logs = np.log(self.lambdas)
+        start = np.tile((logs - logs.mean())[:, None] / 2, channels)
+        self.log_gains = nnx.Param(jnp.asarray(start, f32))
+        self.log_inverse_gains = nnx.Param(jnp.asarray(-start, f32))
+
+    def __call__(
+        self, latents: Array, key: Array | None = None, quality: ArrayLike = DEFAULT_QUALITY
+    ) -> Rated:
+        """`quality` is one number, or one for each sample."""
+        rated = self.coder(self._scaled(latents, self.log_gains, quality), key)
+        return rated._replace(latents=self._scaled(rated.latents, self.log_inverse_gains, quality))
+
+    def encode(
+        self, latents: Array, quality: ArrayLike = DEFAULT_QUALITY
+    ) -> tuple[entropy.Stream, Array]:
+        if jnp.ndim(quality := _checked_quality(quality)):
+            raise ArgumentError(f"a stream has one quality, not {list(quality.shape)} of them")
+        code = jnp.round(quality * _MAX_CODE).astype(i32)
+        header = (code >> np.array([0, 8], i32) & 0xFF).astype(u8)
+        stream, symbols = self.coder.encode(self._scaled(latents, self.log_gains, code / _MAX_CODE))
+        length = jnp.asarray(_HEADER_BYTES, i32)
+        return entropy.concatenate(entropy.Stream(header, length), stream), symbols
+
+    def decode(self, data: ArrayLike, shape: Sequence[int], start: ArrayLike = 0) -> Read:
+        data, start = as_data(data), jnp.asarray(start, i32)
+        header = jnp.take(data, start + np.arange(_HEADER_BYTES, dtype=i32), mode="clip")
+        quality = (header[0].astype(i32) | header[1].astype(i32) << 8) / _MAX_CODE
+        after = jnp.where(start < 0, BAD_STREAM, start + _HEADER_BYTES)
+        read = self.coder.decode(data, shape, after)
+        return read._replace(latents=self._scaled(read.latents, self.log_inverse_gains, quality))
+
+    def exact_bits(self, latents: Array, quality: ArrayLike = DEFAULT_QUALITY) -> Array:
+        return self.coder.exact_bits(self._scaled(latents, self.log_gains, quality))
+
+    def start(self, latents: Array) -> None:
+        self.coder.start(self._at_both_ends(latents))
+
+    def make_exact(self, latents: Array) -> None:
+        self.coder.make_exact(self._at_both_ends(latents))
+
+    def distortion_weight(self, quality: ArrayLike) -> Array:
+        """The lambda for which a quality is trained."""
+        return _interpolated(np.log(self.lambdas).astype(f32)[:, None], quality)[..., 0]
+
+    def _has_exact_bits(self) -> bool:
+        return super()._has_exact_bits() and self.coder._has_exact_bits()
+
+    def _at_both_ends(self, latents: Array) -> Array:
+        return jnp.concatenate([self._scaled(latents, self.log_gains, end) for end in (0.0, 1.0)])
+
+    def _scaled(self, latents: Array, logs: nnx.Param[Array], quality: ArrayLike) -> Array:
+        latents = checked(self, latents, logs.shape[1], least_rank=2)
+        if jnp.shape(quality) not in ((), latents.shape[:1]):
+            raise ArgumentError(
+                f"give one quality, or one for each of {latents.shape[0]} sample(s), "
+                f"not {list(jnp.shape(quality))}"
+            )
+        gains = _interpolated(logs[...], quality)
+        return latents * jnp.expand_dims(gains, range(gains.ndim - 1, latents.ndim - 1))
+
+
+def _interpolated(logs: ArrayLike, quality: ArrayLike) -> Array:
+    """From logs [levels, channels], the values [*quality.shape, channels]."""
+    levels = jnp.shape(logs)[0]
+    position = _checked_quality(quality)[..., None] * (levels - 1)
+    shares = jnp.maximum(1 - jnp.abs(position - np.arange(levels, dtype=f32)), 0)
+    return jnp.exp((shares[..., None] * logs).sum(axis=-2))
+
+
+def _checked_quality(quality: ArrayLike) -> Array:
+    """A module cannot raise, so there a quality out of range is clamped, and NaN counts as 0."""
+    if not isinstance(quality, jax.Array):
+        given = np.asarray(quality)
+        if given.dtype.kind not in "iuf" or not np.all((given >= 0) & (given <= 1)):
+            raise ArgumentError(f"quality must be a number from 0 to 1, not {quality!r}")
+    quality = jnp.asarray(quality, f32)
+    return jnp.where(quality > 0, jnp.minimum(quality, 1), 0)
+
+
+def _checked_lambdas(lambdas: Sequence[float]) -> tuple[float, ...]:
+    given = list(lambdas) if np.iterable(lambdas) else []
+    are_positive = all(isinstance(each, Real) and 0 < each < np.inf for each in given)
+    if len(given) < 2 or not are_positive or np.any(np.diff(given) <= 0):
+        raise ModelError(f"lambdas must be two or more rising, positive numbers, not {lambdas!r}")
+    return tuple(map(float, given))
