@@ -31,6 +31,10 @@ def train(
             help="The rate-distortion weight: more gives larger, better results. Default: 0.0067.",
         ),
     ] = None,
+    loss: Annotated[
+        str | None,
+        typer.Option(help="mse, the default; ms-ssim; or a function in MODEL, by its name."),
+    ] = None,
     batch: Annotated[int | None, typer.Option(help="Crops in a step. Default: 8.")] = None,
     crop: Annotated[int | None, typer.Option(help="A crop's side. Default: 128 in 2-D.")] = None,
     learning_rate: Annotated[
@@ -58,6 +62,7 @@ def train(
             output,
             steps=steps,
             distortion_weight=distortion_weight,
+            loss=loss,
             batch=batch,
             crop=crop,
             learning_rate=learning_rate,

@@ -15,6 +15,7 @@ from taria.runtime import TensorType
 
 _RUN, _STEP = "checkpoint:run", "checkpoint:step"
 _AGAIN = "run it with the same model, data and options, or start afresh with --restart"
+_DEFAULTS = {"loss": "mse"}  # For checkpoints from before there was a choice.
 
 
 def save_checkpoint(path: Path, state: Any, step: int, run: dict[str, Any]) -> None:
@@ -32,9 +33,9 @@ def load_checkpoint(path: Path, state: Any, run: dict[str, Any]) -> tuple[Any, i
     except (FileError, KeyError, TypeError, ValueError):
         raise FileError(f"{path} is damaged, or is no checkpoint", hint=_AGAIN) from None
     for name, value in run.items():
-        if saved.get(name) != value:
+        if (was := saved.get(name, _DEFAULTS.get(name))) != value:
             raise FileError(
-                f"{path} is from a run whose {name} was {saved.get(name)}, not {value}", hint=_AGAIN
+                f"{path} is from a run whose {name} was {was}, not {value}", hint=_AGAIN
             )
     wanted = _named_leaves(state)
     if _types(wanted) != _types(arrays):

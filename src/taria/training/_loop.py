@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,21 +17,24 @@ from taria._codecs import Geometry
 from taria._files import PathLike
 from taria._formats import find_samples
 from taria.errors import ArgumentError, TrainingError
-from taria.models import Codec
+from taria.models import Codec, VariableRate
 from taria.training._checkpoint import load_checkpoint, save_checkpoint
 from taria.training._data import Dataset
+from taria.training._losses import distortion, loss_name
 from taria.training._settings import Score, Settings
 
 _SPLIT, _START, _STEPS, _VALIDATION, _CALIBRATION = range(5)  # Streams of random numbers.
 _VALIDATION_BATCHES = _CALIBRATION_BATCHES = 4
 # A prior's few parameters have far to go, and little effect on the others.
 _PRIOR_SPEED = 5.0
+_QUALITY = 2**31 - 1  # Folded into a key, it gives none of the keys that a codec splits off.
 
 
 class Trained(NamedTuple):
     """A codec that is ready to code, and its score on the validation files.
 
     `exactness_cost` is the share by which putting its tables' choice in integers raised the rate.
+    It is NaN if that cannot be measured, because the coder has no `exact_bits` of its own.
     """
 
     codec: Codec
@@ -98,12 +101,21 @@ def train(
 class _Run:
     def __init__(self, codec: Codec, data: PathLike, settings: Settings) -> None:
         self._codec, self._settings = codec, settings
+        rates = codec.coder if isinstance(codec.coder, VariableRate) else None
+        if rates and settings.distortion_weight != Settings.distortion_weight:
+            raise ArgumentError(
+                "a variable-rate codec takes no distortion weight (--lambda)",
+                hint=f"it is trained for {list(rates.lambdas)}: change `lambdas` in the model",
+            )
         self._sizes = settings.crop_sizes(codec.rank)
         whole = Dataset.read(find_samples(data), Geometry(codec.rank, codec.channels, codec.stride))
         self._training, self._held_out = whole.split(settings.validation, self._rng(_SPLIT))
-        # A run that turned NaN may go on at another rate.
-        self.identity = asdict(settings) | {"data": whole.fingerprint}
-        del self.identity["learning_rate"]
+        self.identity = {each.name: getattr(settings, each.name) for each in fields(settings)} | {
+            "data": whole.fingerprint,
+            "loss": loss_name(settings.loss),
+            "lambdas": rates and list(rates.lambdas),
+        }
+        del self.identity["learning_rate"]  # A run that turned NaN may go on at another.
 
         count = max(n for n in range(1, jax.local_device_count() + 1) if settings.batch % n == 0)
         mesh = jax.sharding.Mesh(np.array(jax.local_devices()[:count]), ["batch"])
@@ -136,11 +148,15 @@ class _Run:
     def finish(self, state: _State) -> Trained:
         codec = self._merged(jax.tree.map(jnp.asarray, jax.device_get(state)))
         codec.make_exact(self._crops(self._training, _CALIBRATION_BATCHES, _CALIBRATION))
+        if not codec.coder._has_exact_bits():
+            return Trained(codec, self.validate(state), math.nan)
 
         @jax.jit
         def cost(x: Array) -> Array:
             latents = codec.analyse(x)
-            return codec.coder.exact_bits(latents).sum() / codec.coder(latents).bits.sum() - 1
+            rate = codec._rate(_qualities(codec, len(x), None))
+            exact, estimate = codec.coder.exact_bits(latents, **rate), codec.coder(latents, **rate)
+            return exact.sum() / estimate.bits.sum() - 1
 
         crops = self._crops(self._held_out, _VALIDATION_BATCHES, _VALIDATION)
         return Trained(codec, self.validate(state), float(cost(crops)))
@@ -158,11 +174,16 @@ class _Run:
         return _State(optax.apply_updates(parameters, updates), others, optimizer), score
 
     def _score(self, codec: Codec, batch: Array, key: Array | None) -> Array:
-        reconstruction, bits, penalty = codec(batch, key)
+        quality = _qualities(codec, len(batch), key)
+        weight: Any = self._settings.distortion_weight
+        if isinstance(codec.coder, VariableRate) and quality is not None:
+            weight = codec.coder.distortion_weight(quality)
+        # A subclass of Codec need not know of qualities.
+        reconstruction, bits, penalty = codec(batch, key, **codec._rate(quality))
         rate = bits.mean() / math.prod(self._sizes)
         error = jnp.square(reconstruction - batch).mean()
-        loss = rate + self._settings.distortion_weight * 255**2 * error + penalty
-        return jnp.stack([loss, rate, error])
+        own = distortion(self._settings.loss, batch, reconstruction, each=quality is not None)
+        return jnp.stack([rate + (weight * own).mean() + penalty, rate, error])
 
     def _merged(self, state: _State) -> Codec:
         return nnx.merge(self._graph, state.parameters, state.others, copy=True)
@@ -172,6 +193,14 @@ class _Run:
 
     def _rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self._settings.seed, *stream])
+
+
+def _qualities(codec: Codec, count: int, key: Array | None) -> Array | None:
+    """One for each sample, from its own part of the range, so that every batch spans it."""
+    if not isinstance(codec.coder, VariableRate):
+        return None
+    within = 0.5 if key is None else jax.random.uniform(jax.random.fold_in(key, _QUALITY), (count,))
+    return (jnp.arange(count) + within) / count
 
 
 def _optimizer(settings: Settings) -> optax.GradientTransformation:

@@ -1,5 +1,6 @@
 """Training the codec of a model file, from its data to its file of weights."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,11 +14,12 @@ from taria.errors import ArgumentError, FileError
 from taria.pipeline._codec_file import new_codec
 from taria.training import _field
 from taria.training._loop import train
+from taria.training._losses import find_loss
 from taria.training._settings import Score, Settings
 
 
 class TrainedFile(NamedTuple):
-    """Where the weights are, and the share of rate that making the entropy path exact cost."""
+    """Where the weights are, and the cost of exactness as in `Trained`: NaN if not measured."""
 
     weights: Path
     exactness_cost: float
@@ -48,7 +50,8 @@ def train_model(
         force: Replace the output if it exists.
         progress: It is called with the steps that are done, their total, and a note.
         log: It is called with each line of the run's report.
-        settings: Fields of `Settings`. None stands for the default.
+        settings: Fields of `Settings`. None stands for the default. `loss` may also be the name
+            of a function in the model file.
     """
     path = model_file(model)
     output = Path(output) if output else Path(model).with_suffix(".safetensors")
@@ -59,11 +62,15 @@ def train_model(
     given = {name: value for name, value in settings.items() if value is not None}
     with open_model(path) as file:
         is_field = _field.is_field_model(file)
-        if is_field and given.keys() & {"distortion_weight", "batch", "crop"}:
+        if is_field and given.keys() & {"distortion_weight", "loss", "batch", "crop"}:
             raise ArgumentError(
-                "the field codec keeps a bound, so takes no --lambda, --batch or --crop"
+                "the field codec keeps a bound, so takes no --lambda, --loss, --batch or --crop"
             )
-        chosen = Settings(**({"steps": _field.STEPS} if is_field else {}) | given)
+        if isinstance(given.get("loss"), str):
+            given["loss"] = find_loss(given["loss"], file)
+        if is_field:
+            given.setdefault("steps", _field.STEPS)
+        chosen = Settings(**given)
         codec = None if is_field else new_codec(file, chosen.seed)
     codec = nn.load(codec, weights) if codec and weights else codec
     if not resume:
@@ -88,6 +95,9 @@ def train_model(
         saving: Any = {"checkpoint": checkpoint, "checkpoint_every": checkpoint_every}
         trained = train(codec, data, chosen, fresh=not weights, observe=observe, **saving)
         nn.save(trained.codec, output)
-        log(f"made the entropy path exact, for {(cost := trained.exactness_cost):+.2%} in rate")
+        if math.isnan(cost := trained.exactness_cost):
+            log("the cost of exactness was not measured: the coder defines no exact_bits")
+        else:
+            log(f"made the entropy path exact, for {cost:+.2%} in rate")
     checkpoint.unlink(missing_ok=True)
     return TrainedFile(output, cost)
