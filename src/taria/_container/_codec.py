@@ -20,6 +20,7 @@ class Settings:
         bound: Absolute, and 0 for lossless.
         keep_extremes: Keep the least and the greatest value, which may be undeclared fill values.
         rewritable: Whatever else the chunk holds, a decoded value does not move if coded again.
+        quality: From 0 to 1, for a codec that `takes_quality`. None is its default.
     """
 
     bound: float = 0.0
@@ -28,6 +29,7 @@ class Settings:
     keep_zeros: bool = False
     keep_extremes: bool = False
     rewritable: bool = False
+    quality: float | None = None
 
 
 class ChunkCodec(Protocol):
@@ -37,11 +39,13 @@ class ChunkCodec(Protocol):
         name: What a file stores: "field" for version 1 of that codec, and "field/2" for the next.
         digest: The hash of its weights.
         keeps_bounds: Whether it follows `Settings`. If not, its own training sets its error.
+        takes_quality: Whether it is a learned one with a range of rates.
     """
 
     name: str
     digest: bytes
     keeps_bounds: bool
+    takes_quality: bool
 
     def plan(self, entry: Entry) -> Entry:
         """The entry with its grid of chunks. It raises ArgumentError for an unsuitable array."""

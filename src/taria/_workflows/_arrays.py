@@ -28,6 +28,7 @@ def compress(
     preset: str = "best",
     fill_value: float | None = None,
     keep_zeros: bool = False,
+    quality: float | None = None,
     model: Any = None,
     weights: PathLike | None = None,
     target: TargetLike = "cpu",
@@ -50,6 +51,8 @@ def compress(
         preset: "best" for the smallest result, or "fast".
         fill_value: A value that marks missing data. It comes back exactly.
         keep_zeros: Make zeros come back exactly.
+        quality: For a learned model with a range of rates: from 0, the smallest file, to 1. The
+            default is 0.5.
         model: "field", the default; or a learned one, which keeps no bound: "image", the path of
             a model file or of an exported module, a `Module`, or a `taria.models.Codec`.
         weights: A file to use in place of the model's own.
@@ -64,6 +67,7 @@ def compress(
         preset=preset,
         fill_value=fill_value,
         keep_zeros=keep_zeros,
+        quality=quality,
     )
     file = io.BytesIO()
     compress_into(file, a, request, Choice.of(model, weights, target, arch), scheduler)

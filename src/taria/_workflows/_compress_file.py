@@ -62,6 +62,7 @@ def compress_file(
     preset: str = "best",
     fill_value: float | None = None,
     keep_zeros: bool = False,
+    quality: float | None = None,
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     model: Any = None,
@@ -93,6 +94,7 @@ def compress_file(
         preset=preset,
         fill_value=fill_value,
         keep_zeros=keep_zeros,
+        quality=quality,
     )
     source, raw = as_path(source, "the source"), raw_layout(shape, dtype)
     path = _beside(source) if output is None else as_path(output, "the output")

@@ -87,7 +87,14 @@ class Plan:
 def plan_arrays(
     sources: Sequence[Source], request: Request, choice: Choice, *, measure: bool
 ) -> list[Plan]:
-    if not choice.main.keeps_bounds and request != Request():
+    if request.quality is not None and not choice.main.takes_quality:
+        raise ArgumentError(
+            "this model takes no quality",
+            hint="give a bound, with --rel or --abs"
+            if choice.main.keeps_bounds
+            else "it was trained for one rate; one with a models.VariableRate has a range",
+        )
+    if not choice.main.keeps_bounds and request != Request(quality=request.quality):
         raise ArgumentError(
             "a learned model takes no bound, preset, fill value or exact zeros",
             hint="its training sets its quality; the model `field` keeps a bound",
@@ -115,6 +122,7 @@ def plan_arrays(
             keep_zeros=entry.keep_zeros,
             keep_extremes=request.keep_extremes,
             rewritable=request.rewritable,
+            quality=request.quality,
         )
         return Plan(
             entry=codec.plan(entry),

@@ -39,6 +39,7 @@ class Request:
     preset: str = "best"
     fill_value: Any = None
     keep_zeros: bool = False
+    quality: float | None = None
     keep_extremes: bool = False
     rewritable: bool = False
 
@@ -50,6 +51,8 @@ class Request:
             )
         if self.fill_value is not None:
             as_number(self.fill_value, "the fill value")
+        if self.quality is not None and not 0 <= as_number(self.quality, "the quality") <= 1:
+            raise ArgumentError(f"the quality must be from 0 to 1, not {self.quality}")
 
     @cached_property
     def bounds(self) -> dict[str | None, Bound]:

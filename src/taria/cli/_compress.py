@@ -61,6 +61,10 @@ def compress(
     dtype: Annotated[
         str | None, typer.Option(help="Of a raw file: such as float32, or >f4 for big-endian.")
     ] = None,
+    quality: Annotated[
+        float | None,
+        typer.Option(help="For a model with a range of rates: from 0 to 1. Default: 0.5."),
+    ] = None,
     model: ModelOption = None,
     weights: WeightsOption = None,
     target: TargetOption = "cpu",
@@ -85,6 +89,7 @@ def compress(
             preset=preset,
             fill_value=None if fill_value is None else parse_number(fill_value, "the fill value"),
             keep_zeros=keep_zeros,
+            quality=quality,
             shape=parse_sizes(shape, "--shape"),
             dtype=dtype,
             model=model,

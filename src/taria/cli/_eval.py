@@ -18,6 +18,10 @@ def evaluate(
     data: Annotated[Path, typer.Argument(help="A folder of PNG and JPEG files, or of .npy files.")],
     weights: WeightsOption = None,
     target: TargetOption = "cpu",
+    qualities: Annotated[
+        list[float] | None,
+        typer.Option("--quality", help="For a model with a range of rates. Default: five, 0 to 1."),
+    ] = None,
     json_file: Annotated[
         Path | None, typer.Option("--json", help="Write every figure, file by file, here.")
     ] = None,
@@ -38,7 +42,12 @@ def evaluate(
     explain_auto(target)
     with step_progress("evaluating", len(paths)) as show:
         result = evaluation.evaluate(
-            model, data, weights=weights, target=target, observe=lambda n, name: show(n, repr(name))
+            model,
+            data,
+            weights=weights,
+            target=target,
+            qualities=qualities,
+            observe=lambda n, name: show(n, repr(name)),
         )
     print(table(result))
     files = {json_file: json.dumps(result.to_json(), indent=2).encode()} if json_file else {}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from taria.evaluation._peers import Array, CannotCodeError, Peer
 
 OWN = "Taria"
 _QUALITIES = 1, 3, 5, 8, 12, 16, 22, 30, 40, 55, 70, 85, 95
+_OWN_QUALITIES = 0, 0.25, 0.5, 0.75, 1
 _BOUNDS = 1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4
 
 
@@ -69,23 +70,27 @@ def evaluate(
     *,
     weights: PathLike | None = None,
     target: TargetLike = "cpu",
+    qualities: Sequence[float] | None = None,
     observe: Callable[[int, str], None] = lambda done, name: None,
 ) -> Evaluation:
     """Compress each file for real, with the model and its peers. The options are `compress`'s.
 
     Images are set beside JPEG and WebP, and arrays beside SZ3 and SPERR where those are installed.
+    A model with a range of rates is measured at each of `qualities`: by default five, from 0 to 1.
     """
     paths, options = find_samples(data), {"model": model, "weights": weights, "target": target}
     if len(kinds := set(map(is_image, paths))) > 1:
         raise ArgumentError(f"{data} has both images and arrays", hint="judge them apart")
     has_images, codec = kinds.pop(), Choice.of(model, weights, target).main
+    if qualities is None or not len(qualities):
+        qualities = _OWN_QUALITIES if codec.takes_quality else ()
     files: dict[str, list[Point]] = {}
     left_out: dict[str, str] = {}
     for done, path in enumerate(paths):
         name = path.relative_to(data).as_posix() if Path(data).is_dir() else path.name
         observe(done, name)
         sample = _Sample(path, is_image=has_images)
-        files[name] = list(sample.own_points(options, takes_bounds=codec.keeps_bounds))
+        files[name] = list(sample.own_points(options, qualities, takes_bounds=codec.keeps_bounds))
         for peer, settings in sample.peers().items():
             try:
                 files[name] += [sample.point(peer, *each) for each in settings]
@@ -109,10 +114,14 @@ class _Sample:
         else:
             self._peak = peak
 
-    def own_points(self, options: dict[str, Any], *, takes_bounds: bool) -> Iterator[Point]:
-        bounds = self._bounds() if takes_bounds else {"": None}
-        for setting, bound in bounds.items():
-            encode = partial(compress, self._values, abs_error=bound, **options)
+    def own_points(
+        self, options: dict[str, Any], qualities: Sequence[float], *, takes_bounds: bool
+    ) -> Iterator[Point]:
+        settings: dict[str, Any] = {f"quality {each}": {"quality": each} for each in qualities}
+        if takes_bounds and not settings:
+            settings = {name: {"abs_error": bound} for name, bound in self._bounds().items()}
+        for setting, own in (settings or {"": {}}).items():
+            encode = partial(compress, self._values, **own, **options)
             try:
                 yield self.point(OWN, setting, Peer(encode, partial(decompress, **options)))
             except ArgumentError as error:

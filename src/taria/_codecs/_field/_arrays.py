@@ -18,6 +18,7 @@ CHUNK_VALUES = 1 << 20  # What a writer aims for.
 class FieldArrays:
     name = "field"
     keeps_bounds = True
+    takes_quality = False
 
     def __init__(self, codec: FieldCodec, digest: bytes) -> None:
         self._codec, self.digest = codec, digest

@@ -26,15 +26,18 @@ def from_codec(codec: Any, digest: bytes, target: Target) -> LearnedArrays:
 
         return pipeline.compile(codec._entry_points(tile)[function], target=target)[function]
 
-    return LearnedArrays(digest, Geometry(codec.rank, codec.channels, codec.stride), compile)
+    geometry = Geometry(codec.rank, codec.channels, codec.stride)
+    return LearnedArrays(digest, geometry, compile, takes_quality=codec._takes_quality)
 
 
 def _from_module(module: Module, digest: bytes) -> LearnedArrays | None:
     tile: Any = None
+    takes_quality = False
     if "compress" in module:
         signature = module["compress"].signature
-        if (len(signature.inputs), len(signature.outputs)) == (1, 2):
-            (tile,) = signature.inputs
+        takes_quality = [each.shape for each in signature.inputs[1:]] == [()]
+        if (len(signature.inputs), len(signature.outputs)) == (1 + takes_quality, 2):
+            tile = signature.inputs[0]
     elif "decompress" in module:
         signature = module["decompress"].signature
         tile = signature.outputs[0]
@@ -48,7 +51,13 @@ def _from_module(module: Module, digest: bytes) -> LearnedArrays | None:
         return None  # Some sizes are fixed, or tied to each other.
     geometry = Geometry(len(sizes), channels, math.lcm(*(each.factor for each in multiples)))
     only_tile = None if multiples else tuple(sizes)
-    return LearnedArrays(digest, geometry, lambda function, _: module[function], only_tile)
+    return LearnedArrays(
+        digest,
+        geometry,
+        lambda function, _: module[function],
+        only_tile,
+        takes_quality=takes_quality,
+    )
 
 
 def _build_image(target: Target, weights: Path | None) -> LearnedArrays:

@@ -17,7 +17,7 @@ from taria._codecs._learned._values import (
     range_of,
     to_unit,
 )
-from taria._container import Entry, Grid, Shape, label
+from taria._container import Entry, Grid, Settings, Shape, label
 from taria._sizes import as_multiple
 from taria.errors import ArgumentError, CompileError, ModelError, StreamError
 from taria.runtime import Function, _fork
@@ -25,6 +25,7 @@ from taria.runtime._signature import allows
 
 MOST_POINTS = 1 << 22  # In a tile.
 _AIM = (1 << 21) * 4 // 5  # With a grid's allowance, 1920×1080 is one tile.
+_DEFAULT_QUALITY = 0.5  # As in `models.VariableRate`, which cannot be imported without JAX.
 _RANGE = struct.Struct("<dd")
 Sizes = tuple[int | str, ...]
 
@@ -46,8 +47,10 @@ class LearnedArrays:
         geometry: Geometry,
         compile: Callable[[str, Sizes], Function],
         only_tile: Shape | None = None,
+        *,
+        takes_quality: bool = False,
     ) -> None:
-        self.digest, self.geometry = digest, geometry
+        self.digest, self.geometry, self.takes_quality = digest, geometry, takes_quality
         self._compile, self._only_tile = compile, only_tile
         self._functions: dict[tuple[str, Sizes], Function | None] = {}
         self._lock = _fork.Lock()
@@ -69,13 +72,17 @@ class LearnedArrays:
         return replace(entry, grid=grid, bound=math.inf, metadata=entry.metadata | metadata)
 
     def encode(
-        self, entry: Entry, chunk: NDArray[Any], settings: object, *, measure: bool
+        self, entry: Entry, chunk: NDArray[Any], settings: Settings, *, measure: bool
     ) -> tuple[bytes, float | None]:
         tile, extent = self._tile(entry), range_of(chunk, label(entry.name))
         sample = chunk[(0,) * self.geometry.axes(entry.shape).start]
         function, tile = self._function("compress", tile)
         unit = padded(to_unit(sample, extent, self.geometry), tile)
-        with function._results([_as_input(unit, function)]) as (data, length):
+        inputs = [_as_input(unit, function)]
+        if self.takes_quality:
+            quality = _DEFAULT_QUALITY if settings.quality is None else settings.quality
+            inputs.append(np.array(quality, function.signature.inputs[1].dtype))
+        with function._results(inputs) as (data, length):
             stream = data.borrow(max(size := int(length.read()), 0)).tobytes()
         if size < 0:
             raise ArgumentError(f"the model could not code {label(entry.name)}")
