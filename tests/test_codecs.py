@@ -81,7 +81,8 @@ def test_codes_can_be_had_without_the_synthesis():
 @pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
-    "name", ["factorized", "scale_hyperprior", "mean_scale_hyperprior", "vq_autoencoder", "image"]
+    "name",
+    ["factorized", "scale_hyperprior", "mean_scale_hyperprior", "vq_autoencoder", "image", "elic"],
 )
 def test_the_model_files_export(cli, name, target):
     outcome = cli("export", ROOT / "models" / f"{name}.py", "--target", target, "--size", "65,64")

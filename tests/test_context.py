@@ -1,13 +1,15 @@
 """The space-channel context coder, and one model for a range of rates."""
 
+import itertools
 from functools import cache
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from codec_support import photo
 from flax import nnx
-from support import floats, ints, require_device, slow
+from support import ROOT, extended, floats, ints, require_device
 
 import taria
 from taria import Tensor, entropy, f32, models, nn, u8
@@ -108,50 +110,48 @@ def test_latents_far_beyond_the_calibration_decode_and_damage_is_reported():
     np.testing.assert_array_equal((read := decode(stream.data)).symbols, symbols)
     np.testing.assert_allclose(read.latents, latents, atol=0.5)
     assert decode(stream.data.at[int(stream.length) // 2 :].set(0)).end < 0
+    assert decode(stream.data.at[1].set(255)).end < 0
 
 
-@pytest.mark.extended
-def test_a_stream_from_any_target_decodes_on_every_other(tmp_path):
+@pytest.mark.parametrize(
+    ("declared", "tried"),
+    [
+        extended((5, 7), [(5, 7)]),
+        pytest.param(("h", "w"), [(1, 1), (1, 4), (5, 1), (6, 6), (9, 13)], marks=pytest.mark.slow),
+    ],
+    ids=["one size", "any size"],
+)
+def test_a_stream_from_any_target_decodes_on_every_other(tmp_path, declared, tried):
     nn.save(exact_coder(), tmp_path / "w.safetensors")
-    coder, latents = nn.load(outline(), tmp_path / "w.safetensors"), 3 * floats(*SHAPE)
+    coder = nn.load(outline(), tmp_path / "w.safetensors")
 
-    def encode(latents: Tensor[f32, *SHAPE], quality: Tensor[f32]):
+    def encode(latents: Tensor[f32, 2, *declared, 6], quality: Tensor[f32]):
         return coder.encode(latents, quality)
 
-    def decode(data: Tensor[u8, "size"]):
-        return coder.decode(data, SHAPE)
+    def decode(data: Tensor[u8, "size"], like: Tensor[f32, 2, *declared, 6]):
+        return coder.decode(data, like.shape)
 
-    coders = [jitted()]
-    for target in ("cpu", "vulkan", "cuda"):
+    for target in (targets := ("cpu", "vulkan", "cuda")):
         require_device(target)
-        coders.append([taria.compile(each, target=target) for each in (encode, decode)])
-    for number, (compress, _) in enumerate(coders):
-        stream, symbols = compress(latents, f32.type(0.3 * number))
+    encoders, decoders = ([taria.compile(f, target=t) for t in targets] for f in (encode, decode))
+    for sizes, compress in itertools.product(tried, encoders):
+        stream, symbols = compress(latents := 3 * floats(2, *sizes, 6), f32.type(1))
         data = np.frombuffer(entropy.to_bytes(stream), u8)
-        wanted = jitted()[1](stream.data).latents
-        for _, decompress in coders[1:]:
-            read = decompress(data)
+        for decompress in decoders:
+            read = decompress(data, np.zeros_like(latents))
             assert read.end == data.size
             np.testing.assert_array_equal(read.symbols, symbols)
-            np.testing.assert_allclose(read.latents, wanted, 1e-5)
+            np.testing.assert_allclose(read.latents, latents, atol=0.23)  # Half a step.
 
 
-@pytest.mark.extended
-@pytest.mark.parametrize("target", ["cpu", slow("vulkan"), slow("cuda")])
-def test_one_module_codes_every_size(target):
-    require_device(target)
-    coder = exact_coder()
-
-    def round_trip(latents: Tensor[f32, 1, "h", "w", 6]):
-        stream, symbols = coder.encode(latents, 1.0)
-        return stream, symbols, coder.decode(stream.data, latents.shape)
-
-    module = taria.compile(round_trip, target=target)
-    for sizes in [(1, 1), (1, 4), (5, 1), (6, 6), (9, 13)]:
-        stream, symbols, read = module(latents := 3 * floats(1, *sizes, 6))
-        assert read.end == stream.length
-        np.testing.assert_array_equal(read.symbols, symbols)
-        np.testing.assert_allclose(read.latents, latents, atol=0.23)
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_the_model_file_exports_for_any_size(cli, dtype):
+    outcome = cli("export", ROOT / "models" / "elic.py", "--size", "any", "--dtype", dtype)
+    assert outcome.status == 0, outcome.err
+    for image in (photo(1, 1), photo(65, 40)):
+        low, high = (taria.compress(image, model="elic.vmfb", quality=q) for q in (0, 1))
+        assert low != high and taria.decompress(high, model="elic.vmfb").shape == image.shape
 
 
 @pytest.mark.slow

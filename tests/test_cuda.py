@@ -29,6 +29,7 @@ from support import (
     on_stand_in,
     require,
     require_device,
+    slow,
 )
 from train_semantic_chunk import synthetic_field
 from trz_support import assert_same, smooth, succeed
@@ -213,18 +214,19 @@ FAMILIES = ["factorized", "scale_hyperprior", "mean_scale_hyperprior", "vq_autoe
 def test_every_model_file_is_executed_here():
     others = {"semantic_chunk", "field", "conv_autoencoder", "hyperprior", "mimi", "sd_vae"}
     paths = [*(ROOT / "models").glob("*.py"), *(ROOT / "models").glob("*.taria")]
-    assert {path.stem for path in paths} == {*FAMILIES, *others}
+    assert {path.stem for path in paths} == {*FAMILIES, "elic", *others}
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [*FAMILIES, slow("elic")])
 def test_a_codec_family_writes_what_the_cpu_reads(name):
     with warnings.catch_warnings(action="ignore", category=UntrainedWarning):
         entries = trace_model(ROOT / "models" / f"{name}.py", sizes=(65, 64))
     gpu = Build(entries, get_target("cuda")).module()
     cpu = Build(entries[1:], get_target("cpu", "host")).module()
     assert_launches(name, gpu)
-    stream = entropy.to_bytes(gpu["compress"]((photo(65, 64) / 255).astype(f32)))
+    quality = [f32.type(0.7)] if name == "elic" else []
+    stream = entropy.to_bytes(gpu["compress"]((photo(65, 64) / 255).astype(f32), *quality))
     data = np.frombuffer(stream, np.uint8)
     read, wanted = gpu["read"](data), cpu["read"](data)
     assert read.end == wanted.end == len(data) and wanted.symbols.any()

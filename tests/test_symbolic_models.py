@@ -65,7 +65,7 @@ CASES = {
         )
     ),
 }
-SLOW = "streams", "product", "stages", "hyperprior", "context"
+SLOW = "hyperprior", "context"
 
 
 @pytest.mark.parametrize(

@@ -187,7 +187,9 @@ def test_a_killed_run_resumes_and_two_devices_agree(cli, workspace):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["scale_hyperprior", "mean_scale_hyperprior", "vq_autoencoder"])
+@pytest.mark.parametrize(
+    "name", ["scale_hyperprior", "mean_scale_hyperprior", "vq_autoencoder", "elic"]
+)
 def test_a_family_trains_and_codes(cli, workspace, name):
     model = ROOT / "models" / f"{name}.py"
     options = "--steps", 200, "--crop", 64, "--batch", 2, "-o", "w.safetensors"

@@ -19,8 +19,8 @@ from taria.models._coder import LatentCoder, Rated, Read
 from taria.nn._checks import check_positive, checked
 
 DEFAULT_QUALITY = 0.5
-# The quality leads the stream, in 16 bits: a rANS stream must start at an even byte.
-_HEADER_BYTES, _MAX_CODE = 2, 0xFFFF
+_HEADER_BYTES = 2  # The quality's code leads the stream. A rANS stream starts at an even byte.
+_MAX_CODE = 1 << 15  # That of quality 1. Floats of 16 bits hold it exactly too.
 
 
 class VariableRate(LatentCoder):
@@ -74,10 +74,10 @@ class VariableRate(LatentCoder):
     def decode(self, data: ArrayLike, shape: Sequence[int], start: ArrayLike = 0) -> Read:
         data, start = as_data(data), jnp.asarray(start, i32)
         header = jnp.take(data, start + np.arange(_HEADER_BYTES, dtype=i32), mode="clip")
-        quality = (header[0].astype(i32) | header[1].astype(i32) << 8) / _MAX_CODE
-        after = jnp.where(start < 0, BAD_STREAM, start + _HEADER_BYTES)
-        read = self.coder.decode(data, shape, after)
-        return read._replace(latents=self._scaled(read.latents, self.log_inverse_gains, quality))
+        code = header[0].astype(i32) | header[1].astype(i32) << 8
+        after = jnp.where((start < 0) | (code > _MAX_CODE), BAD_STREAM, start + _HEADER_BYTES)
+        latents, symbols, end = self.coder.decode(data, shape, after)
+        return Read(self._scaled(latents, self.log_inverse_gains, code / _MAX_CODE), symbols, end)
 
     def exact_bits(self, latents: Array, quality: ArrayLike = DEFAULT_QUALITY) -> Array:
         return self.coder.exact_bits(self._scaled(latents, self.log_gains, quality))
