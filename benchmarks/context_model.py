@@ -17,7 +17,7 @@ from PIL import Image
 from scipy.interpolate import PchipInterpolator
 
 import taria
-from taria import Tensor, entropy, f32, models, nn, training, u8
+from taria import models, nn, training
 
 WIDTH, LATENTS, SIDE = 64, 48, 32
 QUALITIES = 0, 0.25, 0.5, 0.75, 1
@@ -52,27 +52,12 @@ def trained(name: str, photos: Path, steps: int, folder: Path) -> models.Codec:
 
 
 def measure(codec: models.Codec, images: list[Any]) -> Any:
-    """Bits a pixel and PSNR, as [image, quality, 2]. Each size of image is compiled once."""
-    modules: dict[Any, Any] = {}
-
-    def compiled(shape: tuple[int, ...]) -> Any:
-        def compress(x: Tensor[f32, 1, *shape], quality: Tensor[f32]) -> Any:
-            return codec.compress(x, quality)
-
-        def decompress(data: Tensor[u8, "size"]) -> Any:  # noqa: F821
-            return codec.decompress(data, (1, *shape))
-
-        return taria.compile(compress), taria.compile(decompress)
+    """Bits a pixel and PSNR, as [image, quality, 2]. Every byte of the .trz counts."""
 
     def point(image: Any, quality: float) -> tuple[float, float]:
-        if image.shape not in modules:
-            modules[image.shape] = compiled(image.shape)
-        compress, decompress = modules[image.shape]
-        data = entropy.to_bytes(compress(image[None].astype(f32) / 255, f32.type(quality)))
-        restored, end = decompress(np.frombuffer(data, u8))
-        assert end == len(data)
-        error = np.square(np.rint(255 * restored[0].clip(0, 1)) - image).mean()
-        return 8 * len(data) / image[..., 0].size, 10 * np.log10(255**2 / error)
+        blob = taria.compress(image, model=codec, quality=quality)
+        error = np.square(taria.decompress(blob, model=codec).astype(float) - image).mean()
+        return 8 * len(blob) / image[..., 0].size, 10 * np.log10(255**2 / error)
 
     return np.array([[point(image, quality) for quality in QUALITIES] for image in images])
 
