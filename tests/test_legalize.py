@@ -134,7 +134,7 @@ def test_f64_keeps_its_precision_or_is_refused():
 
 
 def test_what_no_rewrite_reaches_is_refused():
-    with pytest.raises(UnsupportedError, match="gather needs fewer than 2.31 elements"):
+    with pytest.raises(UnsupportedError, match=r"gather needs fewer than 2\^31 elements"):
         taria.compile(lambda i: jnp.arange(9.0)[i], Tensor[i32, 1 << 16, 1 << 15])
     with pytest.raises(UnsupportedError, match="no prime factor above 2048"):
         taria.compile(lambda x: jnp.fft.fft(x).real, floats(2053))
