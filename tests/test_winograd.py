@@ -15,7 +15,7 @@ from taria.kernels._conv._geometry import Axis
 def test_every_form_is_the_convolution():
     rng, checked = np.random.default_rng(0), 0
     for taps, stride, holes, spread, low, outputs in itertools.product(
-        range(1, 8), (1, 2, 3), (1, 2, 3), (1, 2), (0, 1, 4), (1, 2, 3, 4)
+        range(1, 8), (1, 2, 3), (1, 2, 3), (1, 2), (0, 1, 4), (1, 2, 3, 4, 5)
     ):
         axis = Axis(99, 99, taps, stride, low, holes, spread)
         if form := form_of(axis, outputs):

@@ -76,12 +76,3 @@ def fetching_next(panels: kl.Ref, panel: Any, sweep: Value) -> Callable[[Value],
     flat, step = panels.reshape(panels.size), kl.ceil_div(columns, _FETCHING_SWEEPS)
     start = (panel + 1) * depth * columns + kl.minimum(sweep, _FETCHING_SWEEPS - 1) * depth * step
     return lambda term: flat.prefetch(start + term * step)
-
-
-def even_share(total: Any, most: int, grain: int) -> Any:
-    """How much of a run-time `total` each block takes, so that small work still fills two cores."""
-    if isinstance(total, int):
-        return most
-    blocks = kl.maximum(kl.ceil_div(total, most), 1)
-    blocks = kl.select(total >= 4 * grain, padded(blocks, 2), blocks)
-    return kl.minimum(kl.maximum(padded(kl.ceil_div(total, blocks), grain), 1), most)

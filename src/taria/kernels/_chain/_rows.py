@@ -3,7 +3,7 @@
 from taria import lang as kl
 from taria.kernels._chain._cpu import CpuBlock, Tables
 from taria.kernels._chain._gpu import GpuBlock
-from taria.kernels._chain._registers import even_share
+from taria.kernels._chain._parts import Parts
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._split import SplitBlock
 from taria.kernels._chain._steps import Chain
@@ -13,9 +13,10 @@ def fused_rows(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Table
     total = tensors[-1].size // chain.result.width
     span = total if chain.span is None else chain.span
     groups = 1 if chain.span is None else total // kl.maximum(span, 1)
-    share = schedule.rows if kl.on_gpu() else even_share(span, schedule.rows, schedule.height)
-    group, part = kl.programs(groups, kl.ceil_div(span, share))
-    first, count = group * span + part * share, kl.minimum(span - part * share, share)
+    parts = Parts(span, schedule.rows, None if kl.on_gpu() else schedule.height)
+    group, part = kl.programs(groups, parts.count)
+    start, count = parts[part]
+    first = group * span + start
     if kl.on_gpu():
         block = gpu_block(schedule)(chain, tensors, schedule)
         block.run(count, lambda slot: (first + kl.minimum(slot, count - 1), slot < count))

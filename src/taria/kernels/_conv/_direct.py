@@ -6,12 +6,15 @@ skipped. In a transposed convolution, outputs a `period` apart use the same taps
 its pixels from one such phase.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from taria import lang as kl
 from taria.kernels._chain._cpu import CpuBlock, Tables
-from taria.kernels._chain._registers import Sums, add_product, even_share, zero_sums
+from taria.kernels._chain._parts import Parts
+from taria.kernels._chain._registers import Sums, add_product, zero_sums
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import Chain
 from taria.kernels._conv._geometry import Axis, convolution_of
@@ -25,40 +28,41 @@ def tiled_conv(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Table
     x, weights, (*outer, last) = tensors[conv.x], tensors[-2], conv.axes
     if conv.is_paired:
         x = x.view(kl.i32).reshape(*x.shape[:-1], conv.inputs // 2)
-    # With rows enough to share out, none needs to be cut.
-    share = (
-        schedule.rows
-        if outer
-        else even_share(last.outputs, schedule.rows, tile.pixels * last.period)
-    )
-    parts = kl.ceil_div(last.outputs, share)
-    image, *row, part = kl.programs(x.shape[0], *(axis.outputs for axis in outer), parts)
-    start = part * share
-    end = kl.minimum(start + share, last.outputs)
+    # With several rows to share out, none needs to be cut evenly.
+    parts = Parts(last.outputs, schedule.rows, None if outer else tile.pixels * last.period)
+    image, *row, part = kl.programs(x.shape[0], *(axis.outputs for axis in outer), parts.count)
+    start, length = parts[part]
+    end = start + length
     rows = CpuBlock(chain, tensors, schedule, tables)
 
-    for run in kl.loop(0, weights.shape[0]):
-        for block in kl.loop(0, weights.shape[1]):
-            work = _Row(
-                x,
-                weights,
-                rows.pixels,
-                conv.outputs,
-                tile,
-                conv.axes,
-                run,
-                block,
-                image,
-                row,
-                start,
-            )
-            for corner in kl.loop(start, end, tile.pixels * last.period):
-                for first in kl.loop(corner, kl.minimum(corner + last.period, end)):
-                    with kl.when(work.is_interior(first)) as otherwise:
-                        work.compute(first, at_edge=False)
-                    with otherwise():
-                        work.compute(first, at_edge=True)
+    for run, block, first in _tiles(weights, tile, last.period, start, end):
+        work = _Row(
+            x, weights, rows.pixels, conv.outputs, tile, conv.axes, run, block, image, row, start
+        )
+        with kl.when(work.is_interior(first)) as otherwise:
+            work.compute(first, at_edge=False)
+        with otherwise():
+            work.compute(first, at_edge=True)
     rows.run(end - start, lambda slot: (conv.pixel(image, [*row, start + slot]), True))
+
+
+def _tiles(
+    weights: kl.Ref, tile: Tile, period: int, start: kl.Value, end: kl.Value
+) -> Iterator[tuple[kl.Value, kl.Value, kl.Value]]:
+    """Loop over each tile's run, block of channels, and first column."""
+
+    def channels() -> Iterator[tuple[kl.Value, kl.Value]]:
+        for run in kl.loop(0, weights.shape[0]):
+            for block in kl.loop(0, weights.shape[1]):
+                yield run, block
+
+    def columns() -> Iterator[kl.Value]:
+        for corner in kl.loop(start, end, tile.pixels * period):
+            yield from kl.loop(corner, kl.minimum(corner + period, end))
+
+    if tile.along == "groups":  # Few weights, and neighbouring blocks share cache lines of input.
+        return ((*block, first) for first in columns() for block in channels())
+    return ((*block, first) for block in channels() for first in columns())
 
 
 @dataclass(frozen=True)
@@ -88,12 +92,41 @@ class _Row:
         tile, axis = self.tile, self.axes[-1]
         sums = zero_sums(self.y.type * tile.lanes, tile.pixels, tile.vectors)
         for outer_taps, input_row in input_rows(self.axes[:-1], self.row):
+            if tile.slides:
+                self._slide(sums, outer_taps, input_row, first, at_edge=at_edge)
+                continue
             for tap, column in axis.meetings(first):
                 columns = [column + pixel * axis.step for pixel in range(tile.pixels)]
                 accumulate = self._accumulate_at_edge if at_edge else self._accumulate
                 accumulate(sums, (*outer_taps, tap), input_row, columns)
         for pixel, pixel_sums in enumerate(sums):
             self._store(pixel_sums, first - self.start + pixel * axis.period)
+
+    def _slide(
+        self,
+        sums: Sums,
+        taps: Sequence[kl.Value],
+        row: Sequence[kl.Value],
+        first: kl.Value,
+        *,
+        at_edge: bool,
+    ) -> None:
+        """Depthwise: hold a row of the window, and load each input once for all its outputs."""
+        axis, lanes = self.axes[-1], self.tile.lanes
+        filters = [
+            self.weights.load(self.run, self.block, *taps, tap, 0, 0, 0, lanes=lanes)
+            for tap in range(axis.taps)
+        ]
+        uses = defaultdict(list)
+        for (pixel, (total,)), (tap, weight) in product(enumerate(sums), enumerate(filters)):
+            uses[pixel * axis.stride + tap * axis.kernel_dilation].append((total, weight))
+        for offset in sorted(uses):
+            column = axis.position(first, 0) + offset
+            nearest = kl.minimum(kl.maximum(column, 0), axis.size - 1) if at_edge else column
+            x = self.x.load(self.image, *row, nearest, self.block * lanes, lanes=lanes)
+            x = kl.select(axis.holds(column), x, 0) if at_edge else x
+            for total, weight in uses[offset]:
+                add_product(total, x, weight)
 
     def _accumulate(
         self,

@@ -21,13 +21,19 @@ class Tile(NamedTuple):
 
     `along` says what a vector's lanes hold. Usually "outputs": neighbouring output channels.
     With too few of those, "inputs": input channels, summed across the lanes at the end.
-    In a depthwise convolution, "groups".
+    In a depthwise convolution, "groups"; a tile that `slides` then holds a row of the window too.
     """
 
     pixels: int
     vectors: int
     lanes: int
     along: Literal["outputs", "inputs", "groups"]
+    slides: bool = False
+
+    @property
+    def setting(self) -> tuple[int | str, ...]:
+        """As a tuning file has it."""
+        return self[: 4 + self.slides]
 
     @property
     def outputs(self) -> int:
@@ -52,6 +58,8 @@ def tile_cost(tile: Tile, conv: Convolution) -> float:
     fmas = tile.pixels * tile.vectors
     weight_loads = tile.vectors * max(1, tile.lanes * _WEIGHT_LANE)
     loads = (fmas if tile.along == "groups" else tile.pixels) + weight_loads
+    if tile.slides:
+        loads = tile.pixels * last.stride / last.taps + 2
     step = max(fmas, loads, _FMA_LATENCY) + loads / 8  # Loads overlap, but are not free.
     finish = fmas * (_SUM_LANES if tile.along == "inputs" else 1)
     taps = math.prod(axis.taps / axis.input_dilation for axis in conv.axes)
@@ -78,3 +86,11 @@ def possible_tiles(unit: VectorUnit, conv: Convolution) -> Iterator[Tile]:
                     yield Tile(pixels, vectors, lanes, "inputs")
                 if inputs == outputs == 1 and groups % (vectors * lanes) == 0:
                     yield Tile(pixels, vectors, lanes, "groups")
+
+
+def sliding_tiles(unit: VectorUnit, conv: Convolution) -> Iterator[Tile]:
+    last, lanes = conv.axes[-1], unit.width // 4
+    is_depthwise = conv.inputs == conv.outputs == conv.groups and conv.groups % lanes == 0
+    if is_depthwise and last.input_dilation == 1:
+        for pixels in range(4, min(unit.registers - last.taps, _MOST_PIXELS + 1)):
+            yield Tile(pixels, 1, lanes, "groups", slides=True)

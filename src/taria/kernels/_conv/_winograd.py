@@ -15,10 +15,10 @@ import numpy as np
 
 from taria import lang as kl
 from taria.kernels._chain._cpu import CpuBlock, Tables
+from taria.kernels._chain._parts import Parts
 from taria.kernels._chain._registers import (
     as_halves,
     as_sum,
-    even_share,
     fetching_next,
     multiply,
     padded,
@@ -81,10 +81,8 @@ def winograd_conv(*tensors: Ref, chain: Chain, schedule: Schedule, tables: Table
     x, forms, lanes = tensors[conv.x], forms_of(conv, schedule.outputs), schedule.lanes
     counts, sides = tile_counts(conv, forms), [form.outputs for form in forms]
     total, area = x.shape[0] * math.prod(counts), math.prod(sides)
-    share = even_share(total, schedule.tiles, schedule.height)
-    (program,) = kl.programs(kl.ceil_div(total, share))
-    first = program * share
-    tiles = kl.minimum(total - first, share)
+    parts = Parts(total, schedule.tiles, schedule.height)
+    first, tiles = parts[kl.programs(parts.count)[0]]
     if conv.is_paired:
         x = x.view(kl.i32).reshape(*x.shape[:-1], conv.inputs // 2)
     spread = _Transform([form.spread for form in forms], x.type, x.shape[-1], lanes)

@@ -18,7 +18,7 @@ from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import CONTRACTIONS, Chain, extent
 from taria.kernels._conv._forms import Form
 from taria.kernels._conv._geometry import Convolution, convolution_of
-from taria.kernels._conv._tiles import possible_tiles, tile_cost
+from taria.kernels._conv._tiles import possible_tiles, sliding_tiles, tile_cost
 from taria.kernels._conv._winograd import forms_of, tile_counts
 from taria.optimizers._fusion._site import Site
 from taria.targets import VectorUnit
@@ -73,12 +73,14 @@ def _direct(
     last, images = conv.axes[-1], _images(site, conv)
     tiles = sorted(possible_tiles(unit, conv), key=lambda tile: tile_cost(tile, conv))
     weights = 4 * math.prod(a.taps for a in conv.axes) * conv.inputs * conv.outputs // conv.groups
-    for tile, base, most in itertools.product(tiles[:_DIRECT_TILES], plain, _ROWS):
+    for tile, base, most in itertools.product(
+        [*tiles[:_DIRECT_TILES], *sliding_tiles(unit, conv)], plain, _ROWS
+    ):
         grain = tile.pixels * last.period
         rows = (
             padded(most, grain) if site.has_unknown_sides else _even_part(last.outputs, most, grain)
         )
-        schedule = replace(base, algorithm="direct", rows=rows, tile=tuple(tile))
+        schedule = replace(base, algorithm="direct", rows=rows, tile=tile.setting)
         blocks = site.rows // last.outputs * kl.ceil_div(last.outputs, rows)
         fetching = weights * _FAR_BYTE / 4 * (weights > _CACHE)
         cost = images * tile_cost(tile, conv) + blocks * (
@@ -96,7 +98,8 @@ def _winograd(
         return
     if min(conv.inputs, conv.outputs) < 16 or len(conv.axes) > 3:
         return
-    sizes = [(1, 2, 3, 4) if axis.taps > axis.spacing else (1,) for axis in conv.axes]
+    most = 5 if len(conv.axes) == 1 else 4
+    sizes = [range(1, most + 1) if axis.taps > axis.spacing else [1] for axis in conv.axes]
     for outputs in itertools.product(*sizes):
         forms = forms_of(site.convolution or conv, outputs)
         # Rounding grows with each axis, so a third gets at most the smallest form.
