@@ -159,5 +159,6 @@ def test_bytes_are_convolved_exactly_at_their_extremes(dtype, channels):
 
     cases = {"f": (convolve, extremes(2, 30, 33, channels))}
     built = build(cases, "cpu")
-    assert "taria.winograd_conv" in op_names(built.graphs["f"])
-    assert_matches_jax(built.module(), cases)
+    widening, kernel = (module := built.module())["f"].dispatches
+    assert "elementwise" in widening.name and "winograd" in kernel.name
+    assert_matches_jax(module, cases)

@@ -65,7 +65,7 @@ def test_the_compiler_never_reads_the_weights_and_16_bits_stay_16():
     cpu = get_target("cpu", "host")
     target = Watched(**{each.name: getattr(cpu, each.name) for each in fields(cpu)})
     x = floats(1, 128, 24, 24)
-    module = taria.compile(network, x, target=target, dtype=bf16, flags=["--iree-opt-level=O2"])
+    module = taria.compile(network, x, target=target, dtype=bf16, flags=["--iree-opt-const-eval"])
     assert max(lengths, default=0) < SIZE / 4
     assert len(bytes(module)) < 1.1 * SIZE / 2
     np.testing.assert_allclose(module(x.astype(bf16)).astype(f32), network(x), atol=0.03)

@@ -1,5 +1,7 @@
 """The whole suite, and a slice of it."""
 
+from dataclasses import replace
+
 from taria.conformance._benchmarks import benchmark_cases
 from taria.conformance._case import Case
 from taria.conformance._codecs import CodecCase, codec_cases
@@ -23,5 +25,7 @@ def quick_cases() -> list[Case]:
 
 
 def _checks() -> list[Case]:
-    programs = (generate(seed).case(f"program_{seed}") for seed in _PROGRAM_SEEDS)
+    programs = [generate(seed).case(f"program_{seed}") for seed in _PROGRAM_SEEDS]
+    for seed in _PROGRAM_SEEDS[::3]:
+        programs.append(replace(generate(seed + 1), any_rows=True).case(f"any_rows_{seed + 1}"))
     return [*elementwise_cases(), *structured_cases(), *random_cases(_RANDOM_GRAPHS), *programs]

@@ -24,10 +24,11 @@ _COMMON_FLAGS = (
     "--iree-input-type=stablehlo",
     "--iree-input-demote-f64-to-f32=false",
     "--iree-execution-model=async-external",
-    # The compiler has no weights to evaluate. What depends only on them runs when a module loads.
-    "--iree-opt-const-eval=false",
     "--mlir-print-op-on-diagnostic=false",
 )
+# It overrides any other flag. The compiler has no weights to evaluate, so what depends only on
+# them runs when a module loads.
+_LAST_FLAG = "--iree-opt-const-eval=false"
 _STAGES = (
     "input",
     "flow",
@@ -162,7 +163,7 @@ class Compilation:
         return to_text(module, locations=locations), stop
 
     def _invoke(self, text: str, *flags: str) -> bytes:
-        process = self._target.compile(text, [*self._flags, *flags])
+        process = self._target.compile(text, [*self._flags, *flags, _LAST_FLAG])
         if process.returncode:
             raise _RejectedError(process)
         return process.stdout

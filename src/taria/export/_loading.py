@@ -5,6 +5,7 @@ the plain weights, and makes those forms from them.
 """
 
 from collections.abc import Collection
+from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, util
@@ -12,6 +13,8 @@ from iree.compiler.dialects import arith, util
 from taria.export._mlir import walk
 from taria.export._weights import private_global
 from taria.trace._composite import SIZE_NAMES
+
+_CAST = "stablehlo.bitcast_convert"
 
 
 def compute_at_load(module: ir.Module, names: Collection[str]) -> None:
@@ -41,12 +44,28 @@ def compute_at_load(module: ir.Module, names: Collection[str]) -> None:
         composite.erase()
 
 
-def _is_constant(source: object) -> bool:
-    return getattr(source, "name", "") in ("util.global.load", "stablehlo.constant")
+def _is_constant(source: Any) -> bool:
+    name = getattr(source, "name", "")
+    if name == _CAST:  # Unsigned weights are stored as signed ones.
+        return _is_constant(source.operands[0].owner)
+    return name in ("util.global.load", "stablehlo.constant")
 
 
-def _contents(source: ir.OpView) -> ir.Attribute:
-    return source.attributes["value" if source.name == "stablehlo.constant" else "global"]
+def _contents(source: ir.OpView) -> str:
+    if source.name == _CAST:
+        return f"{_contents(source.operands[0].owner)} as {source.result.type}"
+    return str(source.attributes["value" if source.name == "stablehlo.constant" else "global"])
+
+
+def _cloned(source: ir.OpView, operands: list[ir.Value]) -> ir.Value:
+    clone = source.operation.clone()
+    for position, operand in enumerate(operands):
+        clone.operands[position] = operand
+    return clone.result
+
+
+def _cloned_constant(source: ir.OpView) -> ir.Value:
+    return _cloned(source, [_cloned_constant(each.owner) for each in source.operands])
 
 
 def _initialize(name: str, composite: ir.OpView, sources: list[ir.OpView]) -> None:
@@ -57,9 +76,6 @@ def _initialize(name: str, composite: ir.OpView, sources: list[ir.OpView]) -> No
         operands = [
             arith.constant(v.type, ir.Attribute.parse(f"dense<1> : {v.type}")) for v in unused
         ]
-        operands += [source.operation.clone().result for source in sources]
-        moved = composite.operation.clone()
-        for position, operand in enumerate(operands):
-            moved.operands[position] = operand
-        util.global_store(moved.result, name)
+        operands += map(_cloned_constant, sources)
+        util.global_store(_cloned(composite, operands), name)
         util.ReturnOp([])
