@@ -133,6 +133,7 @@ LAYOUTS = {
     "windows": (windows, IMAGE),
     "lookup": (lambda i: (jnp.asarray(BOOK)[i], jnp.take(BOOK, i, 0, fill_value=7)), VECTOR),
     "gather": (lambda x, i: (x[i], jnp.take_along_axis(x, i[:, None] % 8, 1)), TOKENS, VECTOR),
+    "same": (lambda i: (i == i, i < i, i.argmax()), VECTOR),
     "scatter": (lambda i: jnp.zeros_like(i).at[i].add(1), VECTOR),
     "multiple": (lambda x: x.reshape(-1, 4, 8).sum(1), Tensor[f32, "4*t", 8]),
 }

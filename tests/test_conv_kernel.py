@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import jax.numpy as jnp
@@ -144,7 +145,7 @@ def test_the_kernel_is_vectorised_for_x86_and_arm():
     case = {"f": CASES["strided"]}
     for arch, instruction in [("x86-64-v3", "ymm"), ("x86-64-v4", "zmm"), ("aarch64", ".4s")]:
         (code,) = build(case, "cpu", arch=arch).device_files(".s").values()
-        kernel = code.decode().partition("\ntaria_tiled_conv_0:")[2].partition(".Lfunc_end")[0]
+        kernel = re.split(r"\ntaria_tiled_conv_\d+:", code.decode())[1].partition(".Lfunc_end")[0]
         fused = [line for line in kernel.splitlines() if "fmadd" in line or "fmla" in line]
         assert len(fused) >= 12 and all(instruction in line for line in fused)
 

@@ -28,6 +28,7 @@ OF_UNKNOWN_SIZES = {
     "pool_by_slices": (LAYERS["max_pool"], "reduce_window_max"),
     "multiply_as_matrices": (LAYERS["gram"], None),
     "spell_out_splits_and_stacks": (LAYOUTS["joined"], "stack"),
+    "decide_comparisons_with_self": (LAYOUTS["same"], "eq"),
     "copy_plainly": (LAYOUTS["holes"], "pad"),
 }
 REWRITES = [n for n in PASSES if not n.startswith("refuse") and n not in OF_UNKNOWN_SIZES]

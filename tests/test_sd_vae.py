@@ -16,8 +16,6 @@ from taria.targets import get_target
 
 MODEL = ROOT / "models" / "sd_vae.py"
 
-pytestmark = pytest.mark.extended
-
 
 @pytest.fixture(scope="module")
 def diffusers():
@@ -53,7 +51,8 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual.astype(np.float32) - expected.numpy()) / float(expected.norm())
 
 
-@pytest.mark.parametrize("target", ["cpu", slow("cuda"), slow("vulkan")])
+@pytest.mark.extended
+@pytest.mark.parametrize("target", ["cpu", "cuda", slow("vulkan")])
 def test_one_module_takes_any_image(small, target):
     require_device(target)
     vae, entries = small
@@ -63,7 +62,8 @@ def test_one_module_takes_any_image(small, target):
         assert_same([module["encode"](image), module["decode"](latent)], [latent, restored], 1e-3)
 
 
-@pytest.mark.parametrize("dtype", [slow(bf16)])
+@pytest.mark.extended
+@pytest.mark.parametrize("dtype", [bf16])
 def test_in_16_bits(small, dtype):
     vae, entries = small
     module = Build(entries, get_target("cpu", "host"), dtype=dtype).module()

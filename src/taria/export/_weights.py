@@ -29,7 +29,8 @@ from taria.runtime._types import dtype_name
 
 _MIN_ELEMENTS = 256
 _ELEMENTS = ("f32", "f16", "bf16", "i8", "i16", "i32")  # IREE repacks or narrows the others.
-_RESOURCE = re.compile(r"dense_resource<(weights_[0-9a-f]{32})> : tensor<[^>]*>")
+# MLIR numbers a name that several linked units have.
+_RESOURCE = re.compile(r"dense_resource<(weights_[0-9a-f]{32})[_\d]*> : tensor<[^>]*>")
 _CRC_IN_HEADER, _CRC_IN_DIRECTORY, _HEADER_SIZE = 14, 16, 30  # Of a ZIP file.
 
 

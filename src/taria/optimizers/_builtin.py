@@ -69,6 +69,7 @@ LEGALIZATIONS = (
     (_long_loops.split_long_searches, _SPIRV),
     (_long_loops.split_long_reductions, _SPIRV),
     (_long_loops.split_long_scatters, _SPIRV),
+    (_dynamic.decide_comparisons_with_self, _IREE),
     (_dynamic.multiply_as_matrices, _IREE),
     (_dynamic.spell_out_splits_and_stacks, _IREE),
     (_dynamic.copy_plainly, _IREE),

@@ -88,6 +88,15 @@ def _decide(left: Any, right: Any, describe: Callable[[], str]) -> bool:
         return answers.pop()
 
 
+def _bounds(size: Any, precision: Any) -> tuple[float, float]:
+    try:
+        return _jax_bounds(size, precision)
+    except AssertionError:  # It multiplies a bound of 0 by an infinite one.
+        if not isinstance(size.scope, Scope):
+            raise
+        return -math.inf, math.inf
+
+
 def _divide(dividend: Any, divisor: Any) -> tuple[Any, Any]:
     """`divmod`, with no `mod` in its results."""
     if not isinstance(dividend.scope, Scope) or is_symbolic_dim(divisor) or int(divisor) < 1:
@@ -128,6 +137,7 @@ def _quotient(size: Any, divisor: int) -> Any:
     return whole + extra + floor
 
 
-# JAX has no hook for either. Sizes of any other scope than ours are left as they were.
+# JAX has no hooks for these. Sizes of any other scope than ours are left as they were.
 _jax_decide, shape_poly._geq_decision = shape_poly._geq_decision, _decide  # type: ignore[assignment]
 _jax_divide, shape_poly._DimExpr._divmod = shape_poly._DimExpr._divmod, _divide  # type: ignore[assignment, method-assign]
+_jax_bounds, shape_poly._bounds_decision = shape_poly._bounds_decision, _bounds

@@ -146,6 +146,14 @@ def _is_static(node: Node) -> bool:
     return all(value.type.is_static for value in (*node.inputs, *node.results))
 
 
+@replaces(lax.eq_p, lax.ne_p, lax.lt_p, lax.le_p, lax.gt_p, lax.ge_p)
+def decide_comparisons_with_self(node: Node, x: Array, _: Array) -> Array | None:
+    """IREE would make the answer a constant, which cannot have an unknown size."""
+    if _is_static(node) or len(set(node.inputs)) > 1 or jnp.issubdtype(x.dtype, jnp.inexact):
+        return None
+    return jnp.full(x.shape, node.op in (lax.eq_p, lax.le_p, lax.ge_p))
+
+
 @replaces(lax.gather_p)
 def gather_plainly(node: Node, table: Array, indices: Array) -> Array | None:
     if _is_static(node):
