@@ -62,6 +62,12 @@ def windows(x):
     return x.reshape(b, h // 4, 4, w // 4, 4, c).swapaxes(2, 3).reshape(b, -1, 16, c).max(2)
 
 
+def sub_pixel(x):
+    b, h, w, _ = x.shape
+    cells = conv(3, 3, 16, 30)(x)
+    return cells.reshape(b, h, w, 2, 3, 5).swapaxes(2, 3).reshape(b, 2 * h, 3 * w, 5)
+
+
 def recurrence(x):
     return lax.scan(lambda h, row: (jnp.tanh(h @ BOOK[:8] / 4 + row),) * 2, jnp.zeros(8), x)
 
@@ -105,6 +111,7 @@ CONVOLUTIONS = {
         SIGNAL,
     ),
     "channels_first": (conv(6, 4, 3, 3, stride=2, layout=CHANNELS_FIRST), PLANES),
+    "sub_pixel": (sub_pixel, IMAGE),
     "only_batch": (conv(3, 3, 4, 4), Tensor[f32, "b", 5, 5, 4]),
     "i16": (conv(3, 3, 4, 8, dtype=i16, **INTEGERS), Tensor[i16, 1, "h", "w", 4]),
     "i8": (conv(3, 3, 3, 8, dtype=i8, **INTEGERS), Tensor[i8, 1, "h", "w", 3]),

@@ -137,6 +137,10 @@ def test_padding_slices_and_activations_join_a_convolutions_kernel():
     check(cases, "cpu", SIZES[-1:])
 
 
+def test_a_convolution_writes_its_sub_pixels_in_place():
+    assert "transpose" not in op_names(build({"f": CASES["sub_pixel"]}, "cpu").graphs["f"])
+
+
 @pytest.mark.extended
 def test_kernels_of_any_size_can_be_tuned(tmp_path):
     def layers(x: Tensor[f32, 1, "h", "w", 4]):

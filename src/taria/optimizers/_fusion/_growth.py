@@ -104,7 +104,7 @@ def sites_at(root: Value, around: Surroundings, most_heavy: float) -> Iterator[S
             written = access = Access(rows, at.along(shape, columns))
             for view in views:
                 written = at.after_permutation(view, written)
-            if at.is_contiguous(written) and _is_fixed(access.columns, written.columns):
+            if at.is_contiguous(written) and _is_fixed(access.columns):
                 growth = _Growth(around, most_heavy, private=set(views))
                 if site := growth.grow(_Question(core, access), written, root):
                     yield site
