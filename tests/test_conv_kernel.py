@@ -47,6 +47,10 @@ CASES = {
     "dilated": conv((1, 9, 33, 4), (3, 3, 4, 8), rhs_dilation=(2, 3)),
     "padding_wider_than_the_window": conv((1, 2, 3, 2), (2, 2, 2, 4), 1, [(4, 3), (15, 14)]),
     "grouped": conv((1, 5, 17, 6), (3, 3, 2, 21), feature_group_count=3),
+    "long_depthwise": conv((1, 3, 29, 24), (2, 13, 1, 24), feature_group_count=24),
+    "sparse_depthwise": conv(
+        (1, 5, 61, 16), (3, 5, 1, 16), 2, rhs_dilation=(1, 2), feature_group_count=16
+    ),
     "depthwise": conv((1, 5, 29, 24), (3, 3, 1, 24), feature_group_count=24),
     "channels_first": conv((2, 3, 6, 7), (5, 3, 3, 2), layout=("NCHW", "OIHW", "NHCW")),
     "up": transposed((1, 5, 31, 8), (5, 5, 8, 20), 2),
@@ -69,6 +73,7 @@ def test_shapes_of_every_kind(arch):
 def test_every_layout_of_lanes_is_among_the_cases():
     dag = str(build(CASES, "cpu", arch="x86-64-v3").graphs)
     assert all(f", '{along}')" in dag for along in ("outputs", "inputs", "groups"))
+    assert ", 'groups', True)" in dag  # One that slides.
 
 
 def direct_conv_1d(x, w, stride, low, high, input_dilation, kernel_dilation):
