@@ -13,15 +13,17 @@ from jax import Array, lax
 from taria.kernels._conv._plain import plain_conv
 from taria.kernels._copy import Box, Span, copy_boxes
 from taria.kernels._gather import plain_gather
+from taria.optimizers._legalize._long_loops import neutral
 from taria.trace import Node, replaces
 from taria.trace._evaluate import rebind
 from taria.trace._symbolic import names_in
 
 _MAX_PIECES = 14  # A GPU binds at most 16 tensors.
+# For each, the op that combines two values, and the reduction that does the same.
 _POOLS: dict[Any, Any] = {
-    lax.reduce_window_sum_p: lax.add,
-    lax.reduce_window_max_p: lax.max,
-    lax.reduce_window_min_p: lax.min,
+    lax.reduce_window_sum_p: (lax.add, lax.reduce_sum_p),
+    lax.reduce_window_max_p: (lax.max, lax.reduce_max_p),
+    lax.reduce_window_min_p: (lax.min, lax.reduce_min_p),
 }
 
 
@@ -44,12 +46,8 @@ def pool_by_slices(node: Node, x: Array) -> Array | None:
     """One axis after another, with a slice for each place in the window."""
     if node.inputs[0].type.is_static:
         return None
-    pool, combine = node.attributes, _POOLS[node.op]
-    is_float = jnp.issubdtype(x.dtype, jnp.floating)
-    low, high = (
-        (-jnp.inf, jnp.inf) if is_float else (jnp.iinfo(x.dtype).min, jnp.iinfo(x.dtype).max)
-    )
-    neutral = jnp.array({lax.add: 0, lax.max: low, lax.min: high}[combine], x.dtype)
+    pool, (combine, reduction) = node.attributes, _POOLS[node.op]
+    fill = jnp.array(neutral(reduction, x.dtype), x.dtype)
     for axis, outputs in enumerate(node.types[0].shape):
         taps, stride = pool["window_dimensions"][axis], pool["window_strides"][axis]
         dilation, holes = pool["window_dilation"][axis], pool["base_dilation"][axis] - 1
@@ -59,7 +57,7 @@ def pool_by_slices(node: Node, x: Array) -> Array | None:
         before, reach = pool["padding"][axis][0], (taps - 1) * dilation + outputs * stride
         edges = [(0, 0, 0)] * x.ndim
         edges[axis] = before, reach - before - x.shape[axis] - (x.shape[axis] - 1) * holes, holes
-        padded = lax.pad(x, neutral, edges)
+        padded = lax.pad(x, fill, edges)
         starts = range(0, taps * dilation, dilation)
         x = reduce(
             combine,
@@ -71,7 +69,7 @@ def pool_by_slices(node: Node, x: Array) -> Array | None:
 @replaces(lax.dot_general_p)
 def multiply_as_matrices(node: Node, left: Array, right: Array) -> Array | None:
     """IREE would reshape the operands itself, in a way that it then rejects."""
-    if all(value.type.is_static for value in node.inputs):
+    if _is_static(node):
         return None
     summed, batches = node.attributes["dimension_numbers"]
 

@@ -39,7 +39,8 @@ def _in_pieces(x: Array, piece: int, fill: Any) -> Array:
     return lax.pad(x, jnp.asarray(fill, x.dtype), spare).reshape(*x.shape[:-1], *shape)
 
 
-def _neutral(op: Any, dtype: Any) -> Any:
+def neutral(op: Any, dtype: Any) -> Any:
+    """The value that leaves one of `REDUCTIONS` as it is."""
     if op in (lax.reduce_max_p, lax.reduce_min_p) and dtype.kind != "b":
         is_float = jnp.issubdtype(dtype, jnp.inexact)
         limits = (-jnp.inf, jnp.inf) if is_float else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
@@ -93,7 +94,7 @@ def split_long_reductions(node: Node, x: Array) -> Array | None:
         return None
     x = _flatten_last(x, node.attributes["axes"])
     if not isinstance(x.shape[-1], int):
-        pieces = _in_pieces(x, _LONGEST, _neutral(node.op, x.dtype))
+        pieces = _in_pieces(x, _LONGEST, neutral(node.op, x.dtype))
         partial = lax.optimization_barrier(rebind(node, pieces, axes=(x.ndim,)))
         return rebind(node, partial, axes=(x.ndim - 1,))
     while x.shape[-1] > _LONGEST:

@@ -47,9 +47,7 @@ def _accumulate_in_loop(node: Node, x: Array) -> Array:
         gap, x = state
         partner = lax.broadcasted_iota(i32, x.shape, axis) + (gap if reverse else -gap)
         combined = _RUNNING[node.op](jnp.take_along_axis(x, partner, axis, mode="clip"), x)
-        return 2 * gap, jnp.where(
-            (partner >= 0) & (partner < jnp.asarray(length, i32)), combined, x
-        )
+        return 2 * gap, jnp.where((partner >= 0) & (partner < length), combined, x)
 
     return lax.while_loop(lambda state: state[0] < length, step, (jnp.int32(1), x))[1]
 
