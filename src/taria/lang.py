@@ -4,8 +4,10 @@ A kernel is traced. Its Python runs once, at compile time, so `range` unrolls an
 `loop` and `when` are the run-time forms.
 """
 
+from taria.dsl._lang._accumulator import Accumulator
 from taria.dsl._lang._call import Kernel, kernel
 from taria.dsl._lang._control import loop, loop_while, programs, show, when
+from taria.dsl._lang._copies import commit_copies, copy_async, wait_copies
 from taria.dsl._lang._functions import (
     any_lane,
     bitcast,
@@ -22,11 +24,13 @@ from taria.dsl._lang._functions import (
     log,
     maximum,
     minimum,
+    rsqrt,
     sqrt,
     sum_lanes,
 )
 from taria.dsl._lang._kernel import KernelChoice
 from taria.dsl._lang._memory import Ref, Tile, scratch, shared
+from taria.dsl._lang._packed import dot_quads, pack, unpack
 from taria.dsl._lang._signature import In, InOut, Out
 from taria.dsl._lang._threads import (
     barrier,
@@ -38,7 +42,9 @@ from taria.dsl._lang._threads import (
 )
 from taria.dsl._lang._types import (
     Type,
+    bf16,
     boolean,
+    f16,
     f32,
     f64,
     i8,
@@ -54,6 +60,7 @@ from taria.dsl._lang._types import (
 from taria.dsl._lang._values import Operand, Value, Variable, full, select, stack
 
 __all__ = [
+    "Accumulator",
     "In",
     "InOut",
     "Kernel",
@@ -67,13 +74,18 @@ __all__ = [
     "Variable",
     "any_lane",
     "barrier",
+    "bf16",
     "bitcast",
     "boolean",
     "cast",
     "ceil_div",
+    "commit_copies",
+    "copy_async",
     "count_ones",
     "dot_pairs",
+    "dot_quads",
     "exp",
+    "f16",
     "f32",
     "f64",
     "floor",
@@ -94,7 +106,9 @@ __all__ = [
     "maximum",
     "minimum",
     "on_gpu",
+    "pack",
     "programs",
+    "rsqrt",
     "scratch",
     "select",
     "shared",
@@ -110,5 +124,7 @@ __all__ = [
     "u16",
     "u32",
     "u64",
+    "unpack",
+    "wait_copies",
     "when",
 ]

@@ -18,6 +18,7 @@ _ANY_TYPE = {
     "select": arith.select,
     "abs": math.absf,
     "sqrt": math.sqrt,
+    "rsqrt": math.rsqrt,
     "exp": math.exp,
     "log": math.log,
     "floor": math.floor,
@@ -70,6 +71,8 @@ def compute(instruction: Instruction, operands: Sequence[ir.Value], *, on_gpu: b
             return vector.shuffle(*operands, *operands, list(range(first, first + type.lanes)))
         case "cast":
             return _cast(source, type, *operands)
+        case "bitcast" if result == operands[0].type:
+            return operands[0]
         case "bitcast":
             return arith.bitcast(result, *operands)
         case "fma" if on_gpu:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import NamedTuple
 
 from iree.compiler import ir
 
 from taria.export import (
+    _alignment,
     _barriers,
     _dynamic,
     _empty,
@@ -114,10 +114,6 @@ def _list_dispatches(module: ir.Module, job: Job) -> None:
     job.dispatches = _launch.list_dispatches(module, on_gpu=job.on_gpu)
 
 
-def _forbid_spills(module: ir.Module, job: Job) -> None:
-    _launch.forbid_spills(module, chain(*job.dispatches.values()))
-
-
 def _find_branches(module: ir.Module, job: Job) -> None:
     job.has_branches = _joins.has_branches(module) or _has_empty_launches(job)
 
@@ -132,6 +128,7 @@ _PASSES = (
     Pass("start", _plain(_spirv.reinterpret_bf16_in_place), _on_spirv),
     Pass("input", _plain(_dynamic.unstructure_control_flow), _carries_unknown_sizes),
     Pass("flow", _plain(_barriers.move_barriers), _has_barriers),
+    Pass("flow", _plain(_alignment.keep_aligned), lambda job: _alignment.may_misalign(job.source)),
     Pass("executable-sources", _plain(_spirv.allow_shuffles), _shuffles),
     Pass("executable-configurations", _set_block_size, _has_block_size),
     Pass("executable-targets", _list_dispatches),
@@ -140,7 +137,6 @@ _PASSES = (
     Pass("executable-targets", _plain(_spirv.mend_spirv), _on_spirv),
     Pass("executable-targets", _plain(_scratch.allocate_outside_queue), _on("vulkan")),
     Pass("executable-targets", _plain(_queues.use_one_queue), _on("vulkan")),
-    Pass("executable-targets", _forbid_spills, _on("cuda")),
     Pass("executable-targets", _find_branches),
     Pass("executable-targets", _plain(_waiting.add_waiting_twins)),
     Pass("hal", _plain(_empty.skip_empty_launches), _has_empty_launches),

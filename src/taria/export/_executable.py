@@ -7,9 +7,12 @@ from contextlib import ExitStack
 from iree.compiler import ir
 from iree.compiler.dialects import arith, builtin, func, gpu, iree_codegen, memref, scf, stream
 
+from taria.dsl._lang._memory import WIDE_BYTES
 from taria.dsl._lang._program import Instruction, Program
+from taria.export._alignment import mark_aligned
 from taria.export._arithmetic import index_constant, mlir_type
 from taria.export._instructions import Lowering
+from taria.export._launch import mark_registers
 from taria.export._turns import TakingTurns
 from taria.export._workspace import CACHE_LINE, Workspace
 from taria.runtime import TensorType
@@ -43,6 +46,7 @@ def build_executable(
     binding = ir.Type.parse("!stream.binding")
 
     executable = stream.ExecutableOp(name, sym_visibility="private")
+    mark_aligned(executable, program, [*early, *[None] * numbers, *late])
     with ir.InsertionPoint(executable.body.blocks.append()):
         export = stream.ExecutableExportOp(name, ir.FlatSymbolRefAttr.get(name))
         with ir.InsertionPoint(grid := export.workgroup_count.blocks.append(*sizes)):
@@ -55,6 +59,8 @@ def build_executable(
                 name, ([binding] * len(early) + sizes + [binding] * len(late), [])
             )
             function.attributes["translation_info"] = _launch(program, on_gpu=limits is not None)
+            if target.family == "cuda":
+                mark_registers(function, program)
             with ir.InsertionPoint(function.add_entry_block()):
                 bindings = [each for each in function.arguments if each.type == binding]
                 known = [each for each in function.arguments if each.type != binding]
@@ -172,7 +178,8 @@ def _allocate(memory: Instruction, target: Target) -> ir.Value:
     if not isinstance(target.hardware, GpuLimits):
         return memref.alloca(of_type(None), [], [], alignment=CACHE_LINE)
     if memory.op == "shared":
-        return memref.alloc(of_type("#gpu.address_space<workgroup>"), [], [])
+        alignment = WIDE_BYTES if is_llvm_gpu(target) else None
+        return memref.alloc(of_type("#gpu.address_space<workgroup>"), [], [], alignment=alignment)
     private = (
         "#spirv.storage_class<Function>" if is_spirv(target) else "#gpu.address_space<private>"
     )

@@ -7,8 +7,9 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, gpu, memref, scf, vector
 
 from taria.dsl._lang._program import Instruction
-from taria.dsl._lang._types import boolean
+from taria.dsl._lang._types import boolean, u32
 from taria.export._arithmetic import compute, index_constant, mlir_type
+from taria.export._ptx import PTX_OPS, lower_ptx
 
 # What comes from outside a kernel's body.
 FROM_OUTSIDE = ("argument", "size", "scratch", "shared", "program_id", "thread_id")
@@ -61,6 +62,12 @@ class Lowering:
                 return _load(instruction, *operands)
             case "store":
                 _store(*operands)
+            case "load_words":
+                return _load_words(instruction, *operands)
+            case "store_words":
+                _store_words(*operands)
+            case op if op in PTX_OPS:
+                return lower_ptx(instruction, operands)
             case "prefetch":
                 memref.prefetch(operands[0], operands[1:], False, 3, True)
             case "atomic":
@@ -168,6 +175,25 @@ def _store(buffer: ir.Value, offset: ir.Value, value: ir.Value, *count: ir.Value
     else:
         is_vector = isinstance(value.type, ir.VectorType)
         (vector.store if is_vector else memref.store)(value, buffer, [offset])
+
+
+def _as_elements(buffer: ir.Value, words: int) -> ir.Type:
+    element = buffer.type.element_type
+    return ir.VectorType.get([32 * words // element.width], element)
+
+
+def _load_words(load: Instruction, buffer: ir.Value, offset: ir.Value) -> ir.Value:
+    assert load.type is not None
+    count = load.type.lanes
+    elements = vector.load(_as_elements(buffer, count), buffer, [offset], alignment=4 * count)
+    words = vector.bitcast(ir.VectorType.get([count], mlir_type(u32)), elements)
+    return words if count > 1 else vector.extract(words, [], [0])
+
+
+def _store_words(buffer: ir.Value, offset: ir.Value, *words: ir.Value) -> None:
+    joined = vector.from_elements(ir.VectorType.get([len(words)], mlir_type(u32)), words)
+    elements = vector.bitcast(_as_elements(buffer, len(words)), joined)
+    vector.store(elements, buffer, [offset], alignment=4 * len(words))
 
 
 def _atomic(atomic: Instruction, buffer: ir.Value, offset: ir.Value, value: ir.Value) -> ir.Value:

@@ -2,19 +2,22 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, gpu, iree_codegen, scf
 
+from taria.dsl._lang._program import Program
 from taria.export._arithmetic import index_constant
+from taria.export._instructions import assigned_variables
 from taria.export._mlir import walk
 from taria.runtime import Dispatch
 
 _LLVM_SHARED = 3  # An address space.
-_RESIDENT_THREADS, _MOST_BLOCKS = 512, 16  # On one core. That leaves each thread 128 registers.
+_CORE_REGISTERS, _MAX_BLOCKS = 1 << 16, 16  # Of one core of an NVIDIA GPU.
+_USUAL_REGISTERS, _SPARE_REGISTERS, _MAX_REGISTERS = 128, 80, 256
 
 
 def set_block_size(module: ir.Module, *, size: int) -> None:
@@ -47,20 +50,18 @@ def _leave_to_first_thread(function: ir.Operation) -> None:
         operation.move_before(last)
 
 
-def forbid_spills(module: ir.Module, dispatches: Iterable[Dispatch]) -> None:
-    """Edit a CUDA module at `executable-targets`.
+def mark_registers(function: ir.OpView, program: Program) -> None:
+    """Unasked, ptxas spills a little to fit more blocks on a core. Name how many are enough.
 
-    Unasked, ptxas spills a little to fit more blocks on a core. Name how many are enough.
+    A thread gets 128 registers, or more if a loop carries so many variables that it needs them.
     """
-    threads = {
-        each.name: each.block_size or 1 for each in dispatches if each.name.startswith("taria_")
-    }
-    for function in walk(module.operation):
-        if function.name == "llvm.func" and _name(function) in threads:
-            blocks = min(max(1, _RESIDENT_THREADS // threads[_name(function)]), _MOST_BLOCKS)
-            function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(
-                ir.IntegerType.get_signless(32), blocks
-            )
+    loops = [each for each in program.walk() if each.op == "loop"]
+    carried = max((len(assigned_variables([loop])) for loop in loops), default=0)
+    registers = max(_USUAL_REGISTERS, min(carried + _SPARE_REGISTERS, _MAX_REGISTERS))
+    blocks = _CORE_REGISTERS // (registers * program.machine.block_size)
+    function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(
+        ir.IntegerType.get_signless(32), min(max(blocks, 1), _MAX_BLOCKS)
+    )
 
 
 def list_dispatches(module: ir.Module, *, on_gpu: bool) -> dict[str, list[Dispatch]]:

@@ -16,7 +16,7 @@ from taria.dsl._lang._program import Machine, Program, emit, recording
 from taria.dsl._lang._values import whole
 from taria.errors import TargetError
 from taria.export._arithmetic import index_constant
-from taria.export._executable import build_executable
+from taria.export._executable import build_executable, is_llvm_gpu
 from taria.export._host_sizes import as_index, elements
 from taria.export._instructions import Lowering
 from taria.export._loading import compute_at_load
@@ -183,7 +183,14 @@ def _machine(choice: kl.KernelChoice, target: Target, block_size: int | None) ->
         )
     size = choice.block_size or block_size or min(choice.usual_block_size, limits.block_size)
     subgroup = limits.subgroup_size if size % limits.subgroup_size == 0 else 1
-    return Machine(block_size=size, subgroup_size=subgroup, has_threads=True, accesses=accesses)
+    return Machine(
+        block_size=size,
+        subgroup_size=subgroup,
+        has_threads=True,
+        accesses=accesses,
+        wide_accesses=is_llvm_gpu(target),
+        tensor_cores=target._has_tensor_cores,
+    )
 
 
 def _attribute(composite: ir.Operation, name: str, default: Any) -> Any:

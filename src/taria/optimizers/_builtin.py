@@ -12,7 +12,12 @@ from taria.kernels._rans import _decode, _encode
 from taria.lang import KernelChoice
 from taria.optimizers._attention import fuse_attention
 from taria.optimizers._codewords import search_in_f32
-from taria.optimizers._conv import convolve_channels_last, fold_padding, pad_output_channels
+from taria.optimizers._conv import (
+    convolve_channels_last,
+    fold_padding,
+    multiply_before_overlapping,
+    pad_output_channels,
+)
 from taria.optimizers._core import CORE_PASSES
 from taria.optimizers._fusion import fuse
 from taria.optimizers._layout import sink_transposes
@@ -118,10 +123,12 @@ def _kernels(target: Target) -> Optimizer:
     slices = [gathers_to_slices, scatters_to_updates, drop_empty_pieces]
     layouts: list[Any] = [
         fold_padding,
-        partial(convolve_channels_last, always=bool(unit)),
+        partial(convolve_channels_last, on_gpu=not unit),
         sink_transposes,
     ]
-    patterns = [*CORE_PASSES, fuse_attention, share_moments] if unit else []
+    patterns = (
+        [*CORE_PASSES, fuse_attention, share_moments] if unit else [multiply_before_overlapping]
+    )
     kernels = {
         nearest_codeword: KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
     }

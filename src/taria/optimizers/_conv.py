@@ -1,5 +1,6 @@
-"""Putting convolutions in the form that the CPU's kernels take, or the better of IREE's own."""
+"""Putting convolutions in the form that Taria's kernels take, or the better of IREE's own."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,39 +8,64 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from taria.dsl import bf16, f16, f32, i8, i16, i32, u8
+from taria.kernels._conv._overlap import overlap_add
 from taria.optimizers._fusion._growth import channels_last
-from taria.optimizers._legalize._dynamic import has_unknown_sides
 from taria.optimizers._precision._norms import scalar_constant
 from taria.trace import Graph, Node, Value, replaces, rewrite
 from taria.trace._evaluate import rebind
 from taria.trace._symbolic import at_most
 
+_FEW_OUTPUTS, _MAX_PRODUCTS = 8, 128
+
 
 @replaces(lax.conv_general_dilated_p)
-def convolve_channels_last(node: Node, x: Array, weights: Array, *, always: bool) -> Array | None:
-    """And in f32, if in floats. `sink_transposes` then cancels those between layers.
-
-    Unless `always`, those that IREE can compile stay as they are.
-    """
-    if not always and not has_unknown_sides(node):
+def convolve_channels_last(node: Node, x: Array, weights: Array, *, on_gpu: bool) -> Array | None:
+    """On a CPU, also in f32 or i16. `sink_transposes` then cancels those between layers."""
+    if on_gpu and node.attributes["feature_group_count"] * node.attributes["batch_group_count"] > 1:
         return None
     x_layout, weight_layout, y_layout = layouts = node.attributes["dimension_numbers"]
     dtypes = {x.dtype, weights.dtype, node.types[0].dtype}
     is_float, wanted = dtypes <= {f32, bf16, f16}, channels_last(x.ndim)
     depth, summed_in = weights.shape[weight_layout[1]], f32 if is_float else node.types[0].dtype
     # A CPU multiplies bytes as it does i16: two at a time.
-    is_bytes = (
-        always and {x.dtype, weights.dtype} <= {i8, u8} and summed_in == i32 and depth % 2 == 0
-    )
-    is_narrow = is_bytes or dtypes & {bf16, f16}
+    is_bytes = {x.dtype, weights.dtype} <= {i8, u8} and summed_in == i32
+    is_bytes &= on_gpu or depth % 2 == 0
+    is_narrow = not on_gpu and (is_bytes or dtypes & {bf16, f16})
     if not (is_float or is_bytes or x.dtype == i16) or (layouts == wanted and not is_narrow):
         return None
     x = x.transpose(_channels_last(x_layout))
     weights = weights.transpose(*weight_layout[2:], weight_layout[1], weight_layout[0])
-    if is_float or is_bytes:
+    if is_narrow:
         x, weights = (each.astype(f32 if is_float else i16) for each in (x, weights))
     y = rebind(node, x, weights, dimension_numbers=wanted, preferred_element_type=summed_in)
     return jnp.moveaxis(y, range(y.ndim), _channels_last(y_layout)).astype(node.types[0].dtype)
+
+
+@replaces(lax.conv_general_dilated_p)
+def multiply_before_overlapping(node: Node, x: Array, weights: Array) -> Array | None:
+    """A GPU would gather every patch for the sake of a few outputs, such as red, green and blue.
+
+    So multiply each pixel by all the taps, which is a dense layer and can end the chain before it.
+    """
+    conv, dtype, (*taps, inputs, outputs) = node.attributes, node.types[0].dtype, weights.shape
+    if not (
+        conv["dimension_numbers"] == channels_last(x.ndim)
+        and taps
+        and node.inputs[1].type.is_static
+        and max(conv["feature_group_count"], conv["batch_group_count"], *conv["window_strides"])
+        == 1
+        and (dtype == f32 or (dtype == i32 and x.dtype in (i8, u8, i16)))
+        and outputs <= _FEW_OUTPUTS
+        and outputs < (columns := math.prod(taps) * outputs) <= min(inputs * 2, _MAX_PRODUCTS)
+        and at_most(1, x.size)
+    ):
+        return None
+    matrix = jnp.moveaxis(weights, -2, 0).reshape(inputs, columns)
+    matrix = jnp.pad(
+        matrix, [(0, 0), (0, -columns % 4)]
+    )  # So that they are stored 16 bytes at once.
+    products = jnp.dot(x, matrix, precision=conv["precision"], preferred_element_type=dtype)
+    return overlap_add(products, tuple(taps), outputs, **conv)
 
 
 def fold_padding(graph: Graph) -> Graph:

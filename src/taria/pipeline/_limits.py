@@ -22,9 +22,13 @@ def check_settings(entry: Entry, target: Target) -> None:
 
 
 def within_budget(target: Target, entry: Entry) -> Target:
-    """The device as a function's optimizers see it: with only the shared memory that it may use."""
-    if not isinstance(target.hardware, GpuLimits) or entry.signature.shared_mem is None:
+    """The device as a function's optimizers see it: with its block size and shared memory."""
+    if not isinstance(target.hardware, GpuLimits):
         return target
+    target = replace(target, _block_size=entry.signature.block_size)
+    if entry.signature.shared_mem is None:
+        return target
+    assert isinstance(target.hardware, GpuLimits)
     budget = min(entry.signature.shared_mem, target.hardware.shared_mem)
     return replace(target, hardware=replace(target.hardware, shared_mem=budget))
 

@@ -1,5 +1,6 @@
 """The contract between the compiler and a device."""
 
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -61,6 +62,9 @@ class Target:
     lacks: tuple[str, ...] = ()
     compiler: str | None = None
     _tuning: Tuning | None = field(default=None, repr=False)
+    # As a function's optimizers see the device: its own block size, and whether it allows TF32.
+    _block_size: int | None = field(default=None, repr=False)
+    _tf32: bool = field(default=False, repr=False)
 
     @property
     def family(self) -> str:
@@ -71,6 +75,12 @@ class Target:
     def _pair_lanes(self) -> int:
         """The lanes of its instruction that multiplies pairs of i16, or 0 if it has none."""
         return _PAIR_LANES.get(self.arch, 0)
+
+    @property
+    def _has_tensor_cores(self) -> bool:
+        """Whether kernels use NVIDIA's. Those before sm_80 take other instructions."""
+        number = re.match(r"sm_(\d+)", self.arch)
+        return self.family == "cuda" and number is not None and int(number[1]) >= 80
 
     def find_compiler(self) -> str:
         """The path of its iree-compile: `compiler` if that is set, or else the installed one."""

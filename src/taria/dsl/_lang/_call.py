@@ -20,7 +20,7 @@ from taria.runtime import TensorType
 from taria.trace import Op
 from taria.trace._source import definition_line, running_user_code
 
-_ROUNDING = ("add", "sub", "mul", "div", "fma", "sqrt", "exp", "log", "sum_lanes")
+_ROUNDING = ("add", "sub", "mul", "div", "fma", "sqrt", "rsqrt", "exp", "log", "sum_lanes")
 
 
 class Kernel(Op):

@@ -11,7 +11,16 @@ from taria.dsl._lang._values import Operand, Value, full, promote, whole
 from taria.errors import KernelError
 
 # What a grid may not depend on: it is computed before any thread starts.
-_PER_THREAD = ("load", "atomic", "shuffle", "read", "thread_id")
+_PER_THREAD = (
+    "load",
+    "load_words",
+    "load_matrices",
+    "mma",
+    "atomic",
+    "shuffle",
+    "read",
+    "thread_id",
+)
 
 
 def as_index(operand: Operand) -> Value:

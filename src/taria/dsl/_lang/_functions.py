@@ -82,6 +82,11 @@ def sqrt(x: Operand) -> Value:
     return _on_floats("sqrt", x)
 
 
+def rsqrt(x: Operand) -> Value:
+    """`1 / sqrt(x)`. A GPU has one instruction for it, which is within two units of rounding."""
+    return _on_floats("rsqrt", x) if machine().has_threads else 1 / sqrt(x)
+
+
 def exp(x: Operand) -> Value:
     return _on_floats("exp", x)
 

@@ -1,6 +1,8 @@
 """Running a program in Python, to find its mistakes. Each thread is a generator."""
 
+from collections import defaultdict
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from taria.errors import KernelError
 # A thread yields the barrier or shuffle that it waits at, with its operands.
 _Wait = tuple[Instruction, list[Any]]
 _Steps = Generator[_Wait, Any, None]
+_Copy = tuple[Instruction, "_Memory", int, Any]  # Of one element: where it goes, and its value.
 
 
 def interpret(program: Program, tensors: Sequence[NDArray[Any]]) -> None:
@@ -34,8 +37,11 @@ class _Memory:
     def __init__(self) -> None:
         self.values: dict[int, Any] = {}
         self.accesses: dict[int, dict[str, set[int]]] = {}
+        self.awaited: set[int] = set()
 
     def conflict(self, op: str, offset: int, thread: int) -> str | None:
+        if offset in self.awaited:
+            return f"uses element {offset} while a copy to it is under way: a wait is missing"
         if op != "store" and offset not in self.values:
             return f"reads element {offset} before anything is stored there"
         earlier = self.accesses.setdefault(offset, {})
@@ -50,6 +56,8 @@ class _Block:
     def __init__(self, program: Program, tensors: Sequence[NDArray[Any]], number: int) -> None:
         self._program, self._tensors, self._number = program, tensors, number
         self._memories: dict[tuple[Instruction, int | None], _Memory] = {}
+        # Each thread's groups of unfinished copies. The last is not committed yet.
+        self._copies: defaultdict[int, list[list[_Copy]]] = defaultdict(lambda: [[]])
 
     def run(self) -> None:
         machine = self._program.machine
@@ -127,6 +135,20 @@ class _Block:
                     raise self._mistake(
                         instruction, thread, f"accesses {position} in a tensor of shape {shape}"
                     )
+            case "check_alignment" if operands[0] % instruction.attribute:
+                problem = f"is misaligned: {operands[0]} is no multiple of {instruction.attribute}"
+                raise self._mistake(instruction, thread, problem)
+            case "check_alignment":
+                pass
+            case "copy":
+                self._start_copy(instruction, thread, *operands)
+            case "commit":
+                self._copies[thread].append([])
+            case "wait":
+                while len(self._copies[thread]) > instruction.attribute + 1:
+                    for copy, memory, offset, value in self._copies[thread].pop(0):
+                        memory.awaited.remove(offset)
+                        self._access(copy, thread, memory, offset, value)
             case "show":
                 lanes = iter(operands)
                 print(*(_shown(item, lanes) for item in instruction.attribute))
@@ -135,6 +157,25 @@ class _Block:
             case _:
                 return compute(instruction, operands)
         return None
+
+    def _start_copy(
+        self,
+        copy: Instruction,
+        thread: int,
+        to: _Memory,
+        at: int,
+        source: Any,
+        start: int,
+        count: int,
+    ) -> None:
+        """It counts as a store both now and when it is waited for, as it may land at any time."""
+        store, source = replace(copy, op="store"), source.view(copy.operands[0].type.dtype)  # type: ignore[union-attr]
+        for lane in range(copy.attribute):
+            value = source[start + lane] if lane < count else source.dtype.type(0)
+            value = int(value) if isinstance(value, np.integer) else value
+            self._access(store, thread, to, at + lane, value)
+            to.awaited.add(at + lane)
+            self._copies[thread][-1].append((store, to, at + lane, value))
 
     def _access(
         self, instruction: Instruction, thread: int, memory: Any, offset: int, *new: Any

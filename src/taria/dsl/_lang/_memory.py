@@ -1,5 +1,6 @@
 """Tensors in memory, and the ways to read and write them."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +10,15 @@ from typing import Any
 
 from taria.dsl._lang._control import as_index, when
 from taria.dsl._lang._functions import minimum
+from taria.dsl._lang._packed import is_packable, pack, unpack
 from taria.dsl._lang._program import Instruction, emit, machine
-from taria.dsl._lang._storage import from_stored, stored_type, to_stored
+from taria.dsl._lang._storage import from_stored, loaded_type, stored_type, to_stored
 from taria.dsl._lang._threads import thread_id
-from taria.dsl._lang._types import Type, element_type, f32, i32, index, u32, value_type
-from taria.dsl._lang._values import Operand, Value, Variable, full, stack, whole
+from taria.dsl._lang._types import Type, bf16, element_type, f16, i32, index, u16, u32
+from taria.dsl._lang._values import Operand, Value, Variable, apply, full, lanes_of, stack, whole
 from taria.errors import KernelError, _choices_hint
 
+WIDE_BYTES = 16  # The most that a thread of a GPU moves at once.
 _ATOMICS = ("add", "min", "max", "and", "or", "exchange")
 
 
@@ -36,7 +39,7 @@ class Ref:
     @property
     def type(self) -> Type:
         """The type of the values that it loads and stores. 16-bit floats are loaded as f32."""
-        return f32 if self._element.is_float and self._element.bits == 16 else self._element
+        return loaded_type(self._element)
 
     @property
     def size(self) -> Any:
@@ -52,8 +55,15 @@ class Ref:
         return replace(self, shape=shape)
 
     def view(self, type: Any) -> "Ref":
-        """An argument's bytes as a vector of another type, little-endian."""
+        """An argument's bytes as a vector of another type, little-endian.
+
+        Shared memory of bf16 can be seen as f16, and the reverse. It keeps its shape.
+        """
         element = element_type(type)
+        if self._buffer.op == "shared" and (
+            element == self._element or {element, self._element} == {bf16, f16}
+        ):
+            return replace(self, _element=element)
         if self._buffer.op != "argument" or element.lanes > 1 or element == index:
             raise KernelError(f"only an argument can be viewed, and not as {index} or a vector")
         buffer = emit("argument", type=stored_type(element), attribute=self._buffer.attribute)
@@ -65,13 +75,30 @@ class Ref:
         self._check_rank(corner)
         return Tile(self, corner)
 
-    def load(self, *position: Operand, lanes: int = 1, count: Operand | None = None) -> Value:
+    def load(
+        self,
+        *position: Operand,
+        lanes: int = 1,
+        count: Operand | None = None,
+        aligned: bool = False,
+    ) -> Value:
         """Read `lanes` consecutive elements, or one for each lane of a vector of positions.
 
-        With a `count`, only so many lanes are read, and the others are 0.
+        With a `count`, only so many lanes are read, and the others are 0. `aligned` promises that
+        the vector starts at a multiple of its own length, or of 16 bytes. A GPU then reads up to
+        16 bytes in one instruction.
         """
         offset = self._offset(position)
-        type = stored_type(self._element) * max(lanes, offset.type.lanes)
+        if aligned and (is_wide := self._widens(position, lanes, count)) is not False:
+            if is_wide is True:
+                return self._read_aligned(offset, lanes)
+            result = Variable(full(self.type * lanes, 0))
+            with when(is_wide) as otherwise:
+                result.value = self._read_aligned(offset, lanes)
+            with otherwise():
+                result.value = self.load(*position, lanes=lanes, count=count)
+            return result.value
+        type = self._stored * max(lanes, offset.type.lanes)
 
         def read(start: Value, type: Type, *count: Value) -> Value:
             return Value(emit("load", self._buffer, *map(whole, (start, *count)), type=type))
@@ -86,12 +113,30 @@ class Ref:
             return from_stored(self._element, stored)
         return stack([read_lane(*lane) for lane in self._lanes(position, type.lanes, count)])
 
-    def store(self, *position: Operand, value: Operand, count: Operand | None = None) -> None:
+    def store(
+        self,
+        *position: Operand,
+        value: Operand,
+        count: Operand | None = None,
+        aligned: bool = False,
+    ) -> None:
         """Write a value's lanes to the elements that `load` would read."""
         self._check_writable()
         offset = self._offset(position)
         lanes = max(value.type.lanes if isinstance(value, Value) else 1, offset.type.lanes)
-        stored = to_stored(self._element, full(self.type * lanes, value))
+        value = full(self.type * lanes, value)
+        if aligned and (is_wide := self._widens(position, lanes, count)) is not False:
+            if is_wide is True:
+                self._write_aligned(offset, value)
+                return
+            with when(is_wide) as otherwise:
+                self._write_aligned(offset, value)
+            with otherwise():
+                self.store(*position, value=value, count=count)
+            return
+        stored = to_stored(self._element, value)
+        if stored.type.scalar != self._stored:
+            stored = apply("bitcast", [stored], self._stored * lanes)
 
         def write(*operands: Value) -> None:
             emit("store", self._buffer, *map(whole, operands))
@@ -134,6 +179,11 @@ class Ref:
     def __setitem__(self, position: Any, value: Operand) -> None:
         self.store(*_as_tuple(position), value=value)
 
+    @property
+    def _stored(self) -> Type:
+        assert self._buffer.type is not None
+        return self._buffer.type
+
     def _check_writable(self) -> None:
         if not self._writable:
             raise KernelError("a kernel cannot write to its inputs")
@@ -145,10 +195,61 @@ class Ref:
     def _offset(self, position: Sequence[Operand]) -> Value:
         self._check_rank(position)
         offset: Any = 0
+        fixed: Any = 0  # Kept apart, this becomes part of a GPU's instruction.
         for coordinate, size in zip(position, self.shape, strict=True):
-            own = coordinate if type(coordinate) is int else as_index(coordinate)
+            own, more = _split_constant(coordinate)
             offset = offset * size + own
-        return as_index(offset + self._start)
+            fixed = more if isinstance(fixed, int) and not fixed else fixed * size + more
+        return as_index(offset + self._start + fixed)
+
+    def _grain(self, lanes: int) -> int:
+        """The elements in each access to an aligned vector."""
+        grain = math.gcd(lanes, 8 * WIDE_BYTES // self._element.bits)
+        is_whole = is_packable(self._element) and grain * self._element.bits >= 32
+        return grain if is_whole and self._buffer.op != "scratch" else 1
+
+    def _widens(
+        self, position: Sequence[Operand], lanes: int, count: Operand | None
+    ) -> Value | bool:
+        """Whether a vector that is said to be aligned is accessed as words."""
+        offset, grain = self._offset(position), self._grain(lanes)
+        if grain == 1 or offset.type.lanes > 1:
+            return False
+        if machine().accesses == "checked":
+            self._check_alignment(position, grain)
+        if not machine().wide_accesses:
+            return False
+        is_whole = count is None or as_index(count) >= lanes
+        is_trusted = machine().accesses == "trusted"
+        return is_whole if is_trusted else self._may_widen(offset, lanes, grain) & is_whole
+
+    def _may_widen(self, offset: Value, count: Operand, grain: int) -> Value:
+        is_aligned = offset & grain - 1 == 0
+        if machine().accesses == "trusted":
+            return is_aligned
+        return is_aligned & (offset >= self._start) & (offset + count <= self._start + self._room())
+
+    def _check_alignment(self, position: Sequence[Operand], grain: int) -> None:
+        emit("check_alignment", whole(self._offset(position)), attribute=grain)
+
+    def _read_aligned(self, offset: Value, lanes: int) -> Value:
+        """With no guard."""
+        grain, values = self._grain(lanes) if machine().wide_accesses else 1, []
+        for start in (whole(offset + first) for first in range(0, lanes, grain)):
+            if grain == 1:
+                stored = emit("load", self._buffer, start, type=self._stored)
+                values.append(from_stored(self._element, Value(stored)))
+            else:
+                type = u32 * (grain * self._element.bits // 32)
+                words = lanes_of(emit("load_words", self._buffer, start, type=type))
+                values.extend(unpack(self._element, stack(words)))
+        return stack(values)
+
+    def _write_aligned(self, offset: Value, value: Value) -> None:
+        grain, lanes = self._grain(value.type.lanes), list(value)
+        for first in range(0, len(lanes), grain):
+            words = pack(self._element, stack(lanes[first : first + grain]))
+            emit("store_words", self._buffer, whole(offset + first), *map(whole, words))
 
     def _is_one_access(self, offset: Value, type: Type) -> bool:
         is_native = not machine().has_threads and machine().accesses == "trusted"
@@ -219,6 +320,19 @@ class Tile:
         return absolute, reduce(and_, inside, True)
 
 
+def _split_constant(coordinate: Operand) -> tuple[Operand, int]:
+    """A coordinate as a sum whose second term is known."""
+    if type(coordinate) is int:
+        return (0, coordinate) if machine().has_threads else (coordinate, 0)
+    value = as_index(coordinate)
+    if machine().has_threads and value.type == index and whole(value).op == "add":
+        for first, second in itertools.permutations(whole(value).operands):
+            if second.op == "constant":
+                rest, known = _split_constant(Value(first))
+                return rest, known + second.attribute
+    return value, 0
+
+
 def _as_tuple(position: Any) -> tuple[Any, ...]:
     return position if isinstance(position, tuple) else (position,)
 
@@ -240,10 +354,11 @@ def argument(position: int, dtype: Any, shape: Sequence[Any], *, writable: bool)
 
 
 def _allocate(op: str, type: Any, shape: tuple[int, ...], copies: int) -> Ref:
-    element = value_type(type)
+    element = element_type(type)
     if element.lanes > 1 or not all(isinstance(size, int) and size > 0 for size in shape):
         raise KernelError(f"{op} takes a scalar type and positive Python ints, not {type}, {shape}")
-    buffer = emit(op, type=stored_type(element), attribute=math.prod(shape) * copies)
+    stored = u16 if element == f16 else stored_type(element)  # So that it can be viewed as bf16.
+    buffer = emit(op, type=stored, attribute=math.prod(shape) * copies)
     start = thread_id()[0] * math.prod(shape) if copies > 1 else 0
     return Ref(shape, element, buffer, True, start)
 

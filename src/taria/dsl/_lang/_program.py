@@ -38,6 +38,8 @@ class Machine:
         has_threads: If not, as on a CPU, a block's threads run in turn and vectors stay whole.
         accesses: Whether one out of bounds is assumed away, skipped, or an error.
         pair_lanes: The lanes of its instruction for `dot_pairs`, or 0 if it has none.
+        wide_accesses: Whether a thread can load or store up to 16 aligned bytes at once.
+        tensor_cores: Whether it has NVIDIA's, and the instructions that came with sm_80.
     """
 
     block_size: int = 1
@@ -45,6 +47,8 @@ class Machine:
     has_threads: bool = False
     accesses: Literal["trusted", "guarded", "checked"] = "trusted"
     pair_lanes: int = 0
+    wide_accesses: bool = False
+    tensor_cores: bool = False
 
 
 @dataclass

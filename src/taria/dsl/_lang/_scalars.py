@@ -15,6 +15,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     **{op: getattr(operator, op) for op in COMPARISONS},
     **{op: getattr(np, op) for op in ("sqrt", "exp", "log", "floor")},
     "div": operator.truediv,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "and": operator.and_,
     "or": operator.or_,
     "shl": operator.lshift,

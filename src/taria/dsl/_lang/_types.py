@@ -51,6 +51,7 @@ class Type:
 
 
 boolean, index, f32, f64 = map(Type, ("bool", "index", "f32", "f64"))
+bf16, f16 = Type("bf16"), Type("f16")  # Only in memory, and in packed words.
 i8, i16, i32, i64 = (Type(f"i{bits}") for bits in (8, 16, 32, 64))
 u8, u16, u32, u64 = (Type(f"u{bits}") for bits in (8, 16, 32, 64))
 

@@ -112,6 +112,11 @@ def whole(value: Value) -> Instruction:
     return instruction
 
 
+def lanes_of(instruction: Instruction) -> list[Value]:
+    """The scalars of an instruction that gives a vector even on a GPU."""
+    return list(Value(instruction))
+
+
 def full(type: Any, operand: Operand) -> Value:
     """`operand` as a value of `type`: a Python number becomes a constant, a scalar a vector."""
     type = value_type(type)

@@ -16,7 +16,7 @@ from taria.kernels._chain._elementwise import (
     smaller,
 )
 from taria.kernels._chain._schedule import Schedule
-from taria.kernels._chain._steps import REDUCTIONS, Chain, Factors, Step, extent, offset
+from taria.kernels._chain._steps import REDUCTIONS, Access, Chain, Factors, Step, extent, offset
 from taria.lang import Ref, Value
 
 # From a row's slot in the block to its number in the tensors, which is always safe to read, and
@@ -47,9 +47,7 @@ class Block(ABC):
         self.chain, self.schedule = chain, schedule
         *self._inputs, self._result = (tensor.reshape(tensor.size) for tensor in tensors)
         self.buffers = {
-            n: kl.shared(_buffer_type(step), schedule.rows, self._pitch(step.width))
-            for n, step in enumerate(chain.steps)
-            if n in self._stored()
+            n: self._buffer(step) for n, step in enumerate(chain.steps) if n in self._stored()
         }
 
     def run(self, count: kl.Operand, locate: Locate) -> None:
@@ -60,10 +58,21 @@ class Block(ABC):
                 self._reduce(n, step)
             elif step.is_heavy:
                 self._contract(n, step)
-            elif n in self.buffers:
+            elif n in self.buffers and not self._is_delivered(n):
                 for place in self._places(step.width):
                     self._keep(n, place.slot, place.column, self._compute(step, place, {}))
         self._finish()
+
+    def _buffer(self, step: Step) -> Ref:
+        return kl.shared(buffer_type(step), self.schedule.rows, self._pitch(step.width))
+
+    def _is_delivered(self, n: int) -> bool:
+        """Whether a contraction has already filled this step's buffer."""
+        return False
+
+    def _is_aligned(self, access: Access, lanes: int) -> bool:
+        """Whether to promise that a place's elements lie at a multiple of their number."""
+        return False
 
     def _finish(self) -> None:
         for place in self._places(self.chain.result.width):
@@ -75,7 +84,8 @@ class Block(ABC):
         start = access.start + offset(access.rows, place.row)
         with kl.when(place.is_real):
             position, count = _columns(access.columns, place.column, place.lanes)
-            self._result.store(start + position, value=value, count=count)
+            aligned = self._is_aligned(access, place.lanes)
+            self._result.store(start + position, value=value, count=count, aligned=aligned)
 
     def _place(self, slot: Value, column: Any = 0, lanes: int = 1) -> Place:
         return Place(slot, *self._locate(slot), column, lanes)
@@ -84,7 +94,7 @@ class Block(ABC):
         step = self.chain.steps[n]
         if n not in known and n in self.buffers:
             column, lanes = (place.column, place.lanes) if step.width > 1 else (0, 1)
-            stored = self.buffers[n].load(place.slot, column, lanes=lanes)
+            stored = self.buffers[n].load(place.slot, column, lanes=lanes, aligned=kl.on_gpu())
             known[n] = kl.cast(register_type(step.dtype), stored)
         elif n not in known:
             known[n] = self._compute(step, place, known)
@@ -111,10 +121,14 @@ class Block(ABC):
         if access.width == 1:
             return self._inputs[tensor][start]
         position, count = _columns(access.columns, place.column, place.lanes)
-        return self._inputs[tensor].load(start + position, lanes=place.lanes, count=count)
+        aligned = self._is_aligned(access._replace(rows=access.rows + depth), place.lanes)
+        return self._inputs[tensor].load(
+            start + position, lanes=place.lanes, count=count, aligned=aligned
+        )
 
     def _keep(self, n: int, slot: kl.Operand, column: kl.Operand, value: Value) -> None:
-        self.buffers[n].store(slot, column, value=kl.cast(self.buffers[n].type, value))
+        value = kl.cast(self.buffers[n].type, value)
+        self.buffers[n].store(slot, column, value=value, aligned=kl.on_gpu())
 
     @abstractmethod
     def _stored(self) -> Sequence[int]:
@@ -135,7 +149,7 @@ class Block(ABC):
     def _contract(self, n: int, step: Step) -> None: ...
 
 
-def _buffer_type(step: Step) -> kl.Type:
+def buffer_type(step: Step) -> kl.Type:
     return kl.f32 if register_type(step.dtype).is_float else kl.i32
 
 

@@ -101,7 +101,7 @@ def converted(value: Value, dtype: str) -> Value:
 ON_FLOATS: dict[str, Callable[..., Value]] = {
     "div": operator.truediv,
     "sqrt": kl.sqrt,
-    "rsqrt": lambda x: 1 / kl.sqrt(x),
+    "rsqrt": kl.rsqrt,
     "exp": kl.exp,
     "expm1": _expm1,
     "erf": _erf,

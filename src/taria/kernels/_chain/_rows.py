@@ -1,24 +1,35 @@
 """The kernel of a chain that starts with no convolution."""
 
+from typing import Any
+
 from taria import lang as kl
-from taria.kernels._chain._cpu import CpuBlock, Tables
+from taria.kernels._chain._cpu import CpuBlock
 from taria.kernels._chain._gpu import GpuBlock
 from taria.kernels._chain._parts import Parts
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._split import SplitBlock
 from taria.kernels._chain._steps import Chain
+from taria.kernels._chain._tiles import TileBlock
+from taria.kernels._chain._tiling import panels_apart
 
 
-def fused_rows(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Tables) -> None:
+def fused_rows(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Any) -> None:
     total = tensors[-1].size // chain.result.width
     span = total if chain.span is None else chain.span
     groups = 1 if chain.span is None else total // kl.maximum(span, 1)
     parts = Parts(span, schedule.rows, None if kl.on_gpu() else schedule.height)
-    group, part = kl.programs(groups, parts.count)
+    if schedule.algorithm == "tiles":
+        group, part, panel = kl.programs(groups, parts.count, panels_apart(chain, schedule))
+    else:
+        group, part = kl.programs(groups, parts.count)
     start, count = parts[part]
     first = group * span + start
     if kl.on_gpu():
-        block = gpu_block(schedule)(chain, tensors, schedule)
+        block: GpuBlock
+        if schedule.algorithm == "tiles":
+            block = TileBlock(chain, tensors, schedule, tables, panel, group)
+        else:
+            block = gpu_block(schedule)(chain, tensors, schedule)
         block.run(count, lambda slot: (first + kl.minimum(slot, count - 1), slot < count))
     else:
         CpuBlock(chain, tensors, schedule, tables).run(count, lambda slot: (first + slot, True))

@@ -42,6 +42,11 @@ class Read(NamedTuple):
         """Whether the weights of one column are neighbours in memory, as a codeword's are."""
         return any(stride == 1 for _, stride in self.depth)
 
+    @property
+    def varies(self) -> bool:
+        """Whether different rows read different elements."""
+        return any(not isinstance(stride, int) or stride for _, stride in self.access.rows)
+
 
 class Step(NamedTuple):
     """One value. If its width is 1, it spreads over the columns of whatever reads it.

@@ -34,6 +34,11 @@ class Axis(NamedTuple):
         """How far apart the taps are that one output meets."""
         return self.input_dilation // math.gcd(self.kernel_dilation, self.input_dilation)
 
+    @property
+    def advance(self) -> int:
+        """How far apart the inputs are that those taps meet."""
+        return self.spacing * self.kernel_dilation // self.input_dilation
+
     def position(self, output: kl.Operand, tap: kl.Operand) -> Any:
         return output * self.stride - self.low + tap * self.kernel_dilation
 

@@ -11,6 +11,11 @@ from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._split import Split
 from taria.kernels._chain._steps import CONTRACTIONS, Chain, Step, extent
 from taria.optimizers._fusion._site import Site
+from taria.optimizers._fusion._tile_schedules import (
+    leaves_to_matrix_cores,
+    may_tile,
+    tile_schedules,
+)
 from taria.targets import GpuLimits
 
 UNFUSED = Schedule(algorithm="iree")
@@ -19,12 +24,38 @@ _BUSY_BLOCKS = 128  # About as many as a large GPU has cores.
 _MODEST_MEMORY = 192  # Bytes a thread. With more, a core holds too few threads to hide its waits.
 # Each block reads all the weights. This also bounds a thread's loops, for software Vulkan.
 _MOST_WEIGHTS = 1 << 21
+_MIN_TILED = 16
 
 
 def gpu_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
+    """The costs of "tiles" and of the others are not comparable, so a rule ranks the two kinds."""
+    tiled, others = tile_schedules(site, limits), _scalar_schedules(site, limits)
+    if not tiled:
+        return others
+    if not others and not site.has_unknown_sides:
+        others = {UNFUSED: 1.0}
+    if not others:
+        return tiled
+    factor = (2 if suits_tiles(site) else 0.5) * min(tiled.values()) / min(others.values())
+    return tiled | {schedule: cost * factor for schedule, cost in others.items()}
+
+
+def suits_tiles(site: Site) -> bool:
+    """A convolution does, and so does a dense layer with enough rows that share its weights."""
+    if not may_tile(site) or (leaves_to_matrix_cores(site) and site.root.type.is_static):
+        return False
+    dense = [step for step in site.chain.steps if step.op == "dense"]
+    is_large = any(min(_depth(step), step.width) >= _MIN_TILED for step in dense)
+    return bool(site.convolution) or (
+        is_large and (site.usual_chain.span or site.rows) >= _MIN_TILED
+    )
+
+
+def _scalar_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
     products = [step for step in site.chain.steps if step.op in CONTRACTIONS]
     weights = sum(_depth(step) * site.chain.columns_tried(step) for step in products)
-    if not products or weights > _MOST_WEIGHTS:
+    has_integers = any(step.op != "search" and step.dtype != "f32" for step in products)
+    if not products or has_integers or weights > _MOST_WEIGHTS:
         return {}
     costs = {}
     for schedule in _candidates(site, limits):

@@ -6,7 +6,7 @@ row-local op can pass that question on to its inputs. Any other's result is load
 
 import heapq
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -151,6 +151,10 @@ class _Growth:
         chain = Chain(tuple(steps), written, span)
         return Site(chain, tuple(self.tensors), self.weights, root, self.around.target)
 
+    @property
+    def _on_gpu(self) -> bool:
+        return isinstance(self.around.target.hardware, GpuLimits)
+
     def _ops(self, names: Sequence[str]) -> list[_Answer]:
         return [answer for answer in self.answers.values() if answer.op in names]
 
@@ -227,7 +231,7 @@ class _Growth:
         summed, batches = node.attributes["dimension_numbers"]
         shape, operands = node.types[0].shape, [each.type.shape for each in node.inputs]
         dtypes = {each.type.dtype for each in node.inputs}
-        if node.types[0].dtype != f32 or not all(jnp.issubdtype(d, jnp.floating) for d in dtypes):
+        if not (_sums_floats(dtypes, node) or (self._on_gpu and _sums_integers(dtypes, node))):
             return None
         free = [
             [n for n in range(len(operands[s])) if n not in (*summed[s], *batches[s])]
@@ -288,12 +292,14 @@ class _Growth:
         conv, (x, weights), y = node.attributes, (each.type for each in node.inputs), node.types[0]
         dtypes, rank = [x.dtype, weights.dtype, y.dtype], len(y.shape)
         is_paired = dtypes == [i16, i16, i32] and weights.shape[-2] % 2 == 0
-        groups, on_gpu = (
-            conv["feature_group_count"],
-            isinstance(self.around.target.hardware, GpuLimits),
-        )
+        groups, on_gpu = conv["feature_group_count"], self._on_gpu
+        if on_gpu:
+            is_paired = False
+            is_typed = _sums_floats(dtypes[:2], node) or _sums_integers(dtypes[:2], node)
+        else:
+            is_typed = dtypes == [f32] * 3 or is_paired
         if not (
-            (dtypes == [f32] * 3 or (is_paired and not on_gpu))
+            is_typed
             and conv["dimension_numbers"] == channels_last(rank)
             and conv["batch_group_count"] == 1
             and (groups == 1 or not on_gpu)
@@ -315,6 +321,14 @@ class _Growth:
             lax.Precision.HIGHEST not in (conv["precision"] or ()),
         )
         return _Answer("conv", [], detail)
+
+
+def _sums_floats(operands: Iterable[Any], node: Node) -> bool:
+    return node.types[0].dtype == f32 and all(jnp.issubdtype(d, jnp.floating) for d in operands)
+
+
+def _sums_integers(operands: Iterable[Any], node: Node) -> bool:
+    return node.types[0].dtype == i32 and set(operands) <= {i8, u8, i16}
 
 
 def channels_last(rank: int) -> lax.ConvDimensionNumbers:

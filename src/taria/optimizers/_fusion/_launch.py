@@ -10,7 +10,9 @@ from taria.kernels._chain._registers import lanes_for
 from taria.kernels._chain._rows import fused_rows
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._screen import Screen, screen_tables
-from taria.kernels._chain._steps import Step
+from taria.kernels._chain._slices import Slicing, pack_slices
+from taria.kernels._chain._steps import Chain, Step
+from taria.kernels._chain._tiling import Format, Packed, column_run
 from taria.kernels._conv._direct import tiled_conv
 from taria.kernels._conv._forms import winograd_tables
 from taria.kernels._conv._patches import patch_conv
@@ -18,6 +20,8 @@ from taria.kernels._conv._tiles import Tile
 from taria.kernels._conv._winograd import forms_of, winograd_conv
 from taria.kernels._packing import pack_panels, pack_weights, winograd_filters
 from taria.lang import KernelChoice
+from taria.optimizers._fusion._access import strides_of
+from taria.optimizers._fusion._formats import formats
 from taria.optimizers._fusion._site import Site, stored
 from taria.targets import GpuLimits
 from taria.trace import Node, Op, Value, constant, evaluate
@@ -30,7 +34,7 @@ _MAX_TENSORS = 24  # A CPU binds 32, with a convolution's tables, the result and
 def fused_node(site: Site, schedule: Schedule, inputs: Sequence[Value]) -> Node:
     """`inputs` stand for `site.inputs`. The op's body is the nodes that it replaces."""
     tensors, weights = list(inputs[: len(site.tensors)]), list(inputs[len(site.tensors) :])
-    tables: dict[int, Screen | int] = {}
+    tables: dict[int, Screen | Packed | int] = {}
     for n, codebook in site.screenable.items() if schedule.screen else ():
         scale, arrays = screen_tables(codebook, schedule.vectors * schedule.lanes)
         tables[n] = Screen(len(tensors), scale, schedule.height, schedule.vectors)
@@ -39,6 +43,12 @@ def fused_node(site: Site, schedule: Schedule, inputs: Sequence[Value]) -> Node:
         tables[n] = len(tensors)
         tensors += _panels(site.chain.steps[n], tensors, schedule)
     function, packed = _kernel(site, schedule, weights)
+    for n, format in formats(site).items() if schedule.algorithm == "tiles" else ():
+        step = site.chain.steps[n]
+        tables[n] = Packed(len(tensors) + len(packed), format)
+        plain = weights[0] if step.op == "conv" else tensors[step.detail.tensor]
+        layout = _slicing(site.chain, n, format, schedule)
+        packed += apply(partial(pack_slices, layout=layout), [stored(plain)], None)
     operands = (*tensors, *packed, *weights)
     original, own = site.graph(site.inputs), len(site.tensors)
 
@@ -50,7 +60,7 @@ def fused_node(site: Site, schedule: Schedule, inputs: Sequence[Value]) -> Node:
     op._kernel = KernelChoice(
         function,
         {"chain": site.chain, "schedule": schedule, "tables": tables},
-        ignored=(len(operands) - 1,) if packed else (),
+        ignored=(len(operands) - 1,) if packed and weights else (),
         usual_block_size=schedule.block_size,
         _sizes=names_in(site.chain),
     )
@@ -65,6 +75,21 @@ def _panels(step: Step, tensors: Sequence[Value], schedule: Schedule) -> list[Va
         pack_panels, start=access.start, depth=depth, width=access.columns, columns=columns
     )
     return apply(pack, [stored(tensors[tensor])], None)
+
+
+def _slicing(chain: Chain, n: int, format: Format, schedule: Schedule) -> Slicing:
+    step = chain.steps[n]
+    cut = format, schedule.columns, format.terms(schedule), column_run(chain, n, schedule)
+    if step.op == "dense":
+        _, access, depth = step.detail
+        groups = access.rows[:-1] if step.detail.varies else ()
+        digits = tuple((size, stride, 1) for size, stride in depth or ((1, 0),))
+        return Slicing(access.start, groups, digits, access.columns, *cut)
+    conv = step.detail
+    sizes = [*(axis.taps for axis in conv.axes), conv.inputs]
+    spacings = [*(axis.spacing for axis in conv.axes), 1]
+    digits = tuple(zip(sizes, strides_of([*sizes, conv.outputs]), spacings, strict=False))
+    return Slicing(0, (), digits, ((conv.outputs, 1),), *cut)
 
 
 def _kernel(site: Site, schedule: Schedule, weights: Sequence[Value]) -> tuple[Any, list[Value]]:

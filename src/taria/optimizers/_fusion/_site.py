@@ -71,6 +71,11 @@ class Site:
     def _rows_at(self, unknown: int) -> int:
         return max(1, math.prod(sized(self.root.type, unknown).shape) // self.chain.result.width)
 
+    @cached_property
+    def wants_highest_precision(self) -> bool:
+        asked = (node.attributes.get("precision") for node in self.graph(self.inputs).nodes)
+        return any(isinstance(each, tuple) and lax.Precision.HIGHEST in each for each in asked)
+
     @property
     def has_known_weights(self) -> bool:
         return self.weights is not None and self.is_known(self.weights)

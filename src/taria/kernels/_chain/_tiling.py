@@ -1,0 +1,143 @@
+"""What the "tiles" algorithm makes of a chain: its operands' types, and what it keeps where."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from taria import lang as kl
+from taria.kernels._chain._block import buffer_type
+from taria.kernels._chain._registers import padded
+from taria.kernels._chain._schedule import Schedule
+from taria.kernels._chain._steps import CONTRACTIONS, REDUCTIONS, Chain, Step
+
+WARP = 32
+WIDE_BYTES = 16
+PARTIAL_PITCH = WARP + 1  # Of the partial sums of a reduction.
+
+
+class Format(NamedTuple):
+    """How a contraction's operands lie in shared memory.
+
+    An f32 can go to the tensor cores as two bf16, its high part and the rest. That is how a
+    16-bit model's GDN takes its squares, which is exact for those of bf16.
+
+    Attributes:
+        left_parts, right_parts: Into how many each side is split.
+        tf32: Whether f32 operands may be rounded to 11 significant bits.
+    """
+
+    element: str
+    left_parts: int = 1
+    right_parts: int = 1
+    tf32: bool = False
+
+    @property
+    def type(self) -> kl.Type:
+        return kl.Type(self.element)
+
+    @property
+    def wide(self) -> int:
+        """The elements in one copy."""
+        return 8 * WIDE_BYTES // self.type.bits
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The parts that are multiplied. The product of the two small ones is dropped."""
+        return [(0, 0), *[(1, 0)] * (self.left_parts - 1), *[(0, 1)] * (self.right_parts - 1)]
+
+    def terms(self, schedule: Schedule) -> int:
+        """In one slice."""
+        return schedule.depth * 32 // self.type.bits // self.left_parts
+
+
+class Packed(NamedTuple):
+    """A contraction's weights, by their position among the kernel's tensors."""
+
+    tensor: int
+    format: Format
+
+
+@lru_cache(maxsize=256)
+def deliveries(chain: Chain) -> dict[int, int]:
+    """For each contraction, the step up to which its sums go on while they are in registers.
+
+    That is the chain's end if possible. Otherwise it is the narrowest value that stands for the
+    sums in all that follows, and it waits in shared memory.
+    """
+    steps = chain.steps
+    last_reader = {each: n for n, step in enumerate(steps) for each in step.inputs}
+    last_heavy: list[int] = []
+    for n, step in enumerate(steps):
+        last_heavy.append(
+            n if step.is_heavy else max((last_heavy[m] for m in step.inputs), default=-1)
+        )
+
+    def delivery(first: int) -> int:
+        alive, found = {first}, [first]
+        for n, step in enumerate(steps):
+            if alive.intersection(step.inputs):
+                if last_heavy[n] > first or step.width != steps[first].width:
+                    break
+                alive = {n, *(each for each in alive if last_reader[each] > n)}
+                found += [n] * (len(alive) == 1)
+        is_end = found[-1] == len(steps) - 1 and steps[first].width == chain.result.width
+        return found[-1] if is_end else min(reversed(found), key=lambda n: kept_type(steps[n]).bits)
+
+    return {n: delivery(n) for n, step in enumerate(steps) if step.op in CONTRACTIONS}
+
+
+def is_written_directly(chain: Chain) -> bool:
+    """Whether the last sums go from registers to the result."""
+    last = len(chain.steps) - 1
+    return last in deliveries(chain).values() and chain.steps[last].width == chain.result.width
+
+
+def kept_steps(chain: Chain) -> list[int]:
+    """Those that wait in shared memory."""
+    kept = {n for n, step in enumerate(chain.steps) if step.op in REDUCTIONS}
+    kept.update(deliveries(chain).values())
+    return sorted(kept - {len(chain.steps) - 1} if is_written_directly(chain) else kept)
+
+
+def kept_type(step: Step) -> kl.Type:
+    return kl.Type(step.dtype) if step.dtype in ("bf16", "f16") else buffer_type(step)
+
+
+def kept_pitch(step: Step) -> int:
+    wide = 8 * WIDE_BYTES // kept_type(step).bits
+    return 1 if step.width == 1 else padded(step.width, wide) + wide
+
+
+def panels_apart(chain: Chain, schedule: Schedule) -> int:
+    """Over how many blocks the columns are spread. A later step would need whole rows."""
+    return 1 if kept_steps(chain) else kl.ceil_div(chain.result.width, schedule.columns)
+
+
+def column_run(chain: Chain, n: int, schedule: Schedule) -> int:
+    """How many neighbouring columns of a contraction a thread owns.
+
+    An `Accumulator` gives it two. The weights' columns are permuted to give it up to 16 bytes.
+    """
+    step, across = chain.steps[deliveries(chain)[n]], schedule.columns // schedule.tile[1]
+    wide = min(8 * WIDE_BYTES // kl.Type(step.dtype).bits, 8)
+    return max(2, math.gcd(wide, across // 4, step.width))
+
+
+def slab_shapes(schedule: Schedule, bits: int) -> list[tuple[int, int, int]]:
+    """Of the two operands. A spare 16 bytes put rows that are read together in different banks."""
+    pitch = (4 * schedule.depth + WIDE_BYTES) * 8 // bits
+    return [(schedule.stages, rows, pitch) for rows in (schedule.rows, schedule.columns)]
+
+
+def shared_bytes(chain: Chain, schedule: Schedule, formats: Mapping[int, Format]) -> int:
+    sizes = [
+        math.prod(shape) * bits // 8
+        for bits in {each.type.bits for each in formats.values()}
+        for shape in slab_shapes(schedule, bits)
+    ]
+    for step in (chain.steps[n] for n in kept_steps(chain)):
+        sizes.append(schedule.rows * kept_pitch(step) * kept_type(step).bits // 8)
+    if any(step.op in REDUCTIONS for step in chain.steps):
+        sizes.append(4 * schedule.rows * PARTIAL_PITCH)
+    return sum(padded(size, WIDE_BYTES) for size in sizes)
