@@ -137,6 +137,7 @@ _PASSES = (
     Pass("executable-targets", _plain(_spirv.mend_spirv), _on_spirv),
     Pass("executable-targets", _plain(_scratch.allocate_outside_queue), _on("vulkan")),
     Pass("executable-targets", _plain(_queues.use_one_queue), _on("vulkan")),
+    Pass("executable-targets", _plain(_scratch.allocate_without_waiting), _on("cuda")),
     Pass("executable-targets", _find_branches),
     Pass("executable-targets", _plain(_waiting.add_waiting_twins)),
     Pass("hal", _plain(_empty.skip_empty_launches), _has_empty_launches),

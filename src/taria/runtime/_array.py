@@ -11,9 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from taria.errors import DeviceError
 from taria.runtime import _fork
 from taria.runtime._device import ALIGNMENT, Device, Result, reporting
+from taria.runtime._dlpack import CPU, CudaTensor, ForeignArray
 from taria.runtime._types import TensorType
-
-DLPACK_CPU = (1, 0)
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -29,12 +28,16 @@ class DeviceArray(_fork.Owner):
     """A result of `Function.submit`, which its device may still be computing. It never changes.
 
     Any function on the same device takes it as an argument, without waiting for it or copying it.
-    `np.asarray` and DLPack wait, and on a CPU share its memory, read-only.
+    `np.asarray` and DLPack wait, and on a CPU share its memory, read-only. From a GPU they copy it
+    to the host; `shared` leaves it where it is.
     """
 
-    def __init__(self, result: Result, done: rt.HalFence, function: str) -> None:
+    def __init__(
+        self, result: Result, done: rt.HalFence, function: str, lender: ForeignArray | None = None
+    ) -> None:
         super().__init__()
         self._result, self._done, self._function = result, done, function
+        self._lender = lender
         self.shape: tuple[int, ...] = tuple(result.view.shape)
         self.dtype = result.dtype
 
@@ -57,6 +60,22 @@ class DeviceArray(_fork.Owner):
         """A copy of your own."""
         return self._read()
 
+    def shared(self) -> Any:
+        """Wait for it, and give it to `torch.from_dlpack` or the like with no copy. Do not change it.
+
+        Raises:
+            DeviceError: If it is on neither a CPU nor a CUDA device.
+        """
+        device = self.wait()._result.device
+        if device.is_host:
+            return self
+        if device.ordinal is None:
+            raise DeviceError(
+                f"an array on {self.device} cannot be shared with another library",
+                hint="copy it with .numpy()",
+            )
+        return CudaTensor(self._result, self)
+
     def _read(self, count: int | None = None) -> NDArray[Any]:
         self._wait()
         with reporting(f"cannot read a result from {self.device}"):
@@ -77,7 +96,7 @@ class DeviceArray(_fork.Owner):
         return (np.asarray(self) if is_versioned else self.numpy()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CPU
+        return CPU, 0
 
     def __repr__(self) -> str:
         return f"<taria.DeviceArray {TensorType.of(self)} on {self.device}>"

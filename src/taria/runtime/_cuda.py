@@ -42,6 +42,14 @@ class Context:
         if before := self._threads.outer.pop():
             self._driver.cuCtxSetCurrent(before)
 
+    def wait_for_stream(self, stream: int) -> None:
+        with self:
+            self._driver.cuStreamSynchronize(self._Handle(stream))
+
+    def wait_until_idle(self) -> None:
+        with self:
+            self._driver.cuCtxSynchronize()
+
     def _current(self) -> ctypes.c_void_p:
         self._driver.cuCtxGetCurrent(handle := self._Handle())
         return handle

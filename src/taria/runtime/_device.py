@@ -3,20 +3,21 @@
 import ctypes
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import iree.runtime as rt
 import numpy as np
 from iree.runtime.dtypes import map_dtype_to_hal_element_type
 from numpy.typing import NDArray
 
-from taria._host import devices
+from taria._host import devices, gpus
 from taria.errors import DeviceError
 from taria.runtime import _cuda, _fork
 from taria.runtime._spinners import demoting_spinners
+from taria.runtime._transfers import ON_DEVICE, Span, Transfers, mapped
 
 CPU_DRIVERS = ("local-task", "local-sync")
 DEVICE_VARIABLE = "TARIA_DEVICE"
@@ -29,21 +30,16 @@ _INSTALL_HINTS = {
     "vulkan": "it needs a Vulkan driver; mesa-vulkan-drivers has one that runs without a GPU",
     "metal": "it needs macOS",
 }
-_ON_DEVICE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
 _SHARED = (
     int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_LOCAL),
     int(rt.BufferUsage.DEFAULT)
     | int(rt.BufferUsage.MAPPING)
     | int(rt.BufferUsage.MAPPING_PERSISTENT),
 )
-_PINNED = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
-_STAGING = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING_SCOPED)
-_MOST_SPARE = 16  # Pinned buffers that wait for their next use.
 _MOST_SIZES, _MOST_CACHED = 48, 1 << 29
 _BYTE = np.dtype(np.uint8)
 _element_type = cache(map_dtype_to_hal_element_type)
 
-Staging: TypeAlias = rt.HalBuffer  # Pinned memory, which a GPU copies by itself.
 _devices: dict[str, "Device"] = {}
 _lock = _fork.Lock()
 
@@ -70,16 +66,18 @@ class Device(_fork.Owner):
     def __init__(self, uri: str) -> None:
         super().__init__()
         self.uri, self.is_host = uri, driver_of(uri) in CPU_DRIVERS
-        # Reused buffers spare a CPU its page faults. Vulkan cannot allocate through the cache.
+        # Reused buffers spare a CPU its page faults. Vulkan cannot allocate through the cache, and
+        # on CUDA it frees twice what it evicts.
         allocators = ["caching"] if self.is_host else None
+        self.ordinal: int | None = None  # Among CUDA's devices.
         # Whatever loads, allocates, launches or frees on this device does so inside this.
         self.context: AbstractContextManager[None] = nullcontext()
         with reporting(f"cannot open device {uri!r}", _INSTALL_HINTS.get(driver_of(uri))):
             driver = _driver(uri)
             opening: AbstractContextManager[None] = nullcontext()
             if driver_of(uri) == "cuda":
-                self.context = _cuda.Context()
-                opening = self.context.capturing()
+                self.context = self.cuda = _cuda.Context()
+                opening, self.ordinal = self.cuda.capturing(), _cuda_ordinal(uri)
             elif "llvmpipe" in str(driver.query_available_devices()):
                 opening = demoting_spinners()
             with opening:
@@ -88,12 +86,8 @@ class Device(_fork.Owner):
         # Two threads that submit at once can signal IREE's Vulkan queue out of order, which loses
         # the device.
         self.submitting = _fork.Lock() if is_vulkan else nullcontext()
-        # Unless it is cached, pinned memory is write-combined, and very slow for a CPU to read.
-        # Vulkan prefers cached memory unasked, and some of its devices have none.
-        self._pinned_type = _PINNED | (0 if is_vulkan else int(rt.MemoryType.HOST_CACHED))
+        self.transfers = Transfers(self.hal, self.submitting, driver_of(uri))
         self.instance, self._allocator = rt.VmInstance(), self.hal.allocator
-        self._spare: list[Staging] = []
-        self._spare_lock = _fork.Lock()
         self._sizes: tuple[int, ...] = ()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         rt._binding.disable_leak_checker()  # It would list all that at exit.
@@ -109,70 +103,30 @@ class Device(_fork.Owner):
         if self.is_host and array.nbytes >= WORTH_SHARING and is_shareable(array):
             self._notice(array.nbytes)
             buffer = self._allocator.import_host_allocation(_as_writable(array), *_SHARED)
-            return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype))
+            return view_of(buffer, array)
         return self.copy(array)
 
     def copy(self, array: NDArray[Any]) -> rt.HalBufferView:
         if self.is_host:
             return self._copy(array)
-        staged: list[Staging] = []
-        view, arrived = self.upload(array, staged)
-        arrived.wait()
-        self.recycle(staged)
-        return view
+        (buffer,), upload = self.transfers.upload([array])
+        upload.finish()
+        return view_of(buffer, array)
 
-    def upload(
-        self, array: NDArray[Any], staged: list[Staging]
-    ) -> tuple[rt.HalBufferView, rt.HalFence]:
-        """Start a copy. Once the fence is reached, `recycle` what this adds to `staged`."""
-        if self.is_host or not array.size:
-            return self._copy(array), rt.HalFence(0)
-        staged.append(pinned := self._pinned(array.nbytes))
-        _mapped(pinned, array.nbytes).view(array.dtype).reshape(array.shape)[...] = array
-        buffer = self._allocator.allocate_buffer(*_ON_DEVICE, array.nbytes)
-        arrived = self._start_copy(pinned, buffer, array.nbytes)
-        return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype)), arrived
-
-    def download(self, buffer: rt.HalBuffer, length: int) -> NDArray[np.uint8]:
-        """The first bytes of a GPU's buffer. IREE's own DeviceArray.to_host() raises on Vulkan."""
+    def download(self, spans: Sequence[Span]) -> list[NDArray[np.uint8]]:
+        """Of a GPU's buffers that are finished."""
         with self.context:
-            # A power of two, so that streams of varying lengths reuse a few buffers.
-            size = min(1 << int(length - 1).bit_length(), buffer.byte_length())
-            self._start_copy(buffer, pinned := self._pinned(size), length).wait()
-        raw = _mapped(pinned, length).copy()
-        self.recycle([pinned])
-        return raw
-
-    def _start_copy(self, source: rt.HalBuffer, target: rt.HalBuffer, length: int) -> rt.HalFence:
-        """`queue_copy` takes only whole buffers. On Vulkan it also takes another queue than
-        kernels do, and two queues' threads can signal out of order, which loses the device.
-        """
-        commands, arrived = rt.HalCommandBuffer(self.hal), self.fence()
-        commands.copy(source, target, length=length, end=True)
-        with self.submitting:
-            self.hal.queue_execute(commands, rt.HalFence(0), arrived)
-        return arrived
-
-    def recycle(self, staged: list[Staging]) -> None:
-        with self._spare_lock:
-            self._spare = [*self._spare, *staged][-_MOST_SPARE:]
-
-    def _pinned(self, length: int) -> Staging:
-        with self._spare_lock:
-            for n, buffer in enumerate(self._spare):
-                if buffer.byte_length() == length:
-                    return self._spare.pop(n)
-        return self._allocator.allocate_buffer(self._pinned_type, _STAGING, length)
+            return self.transfers.download(spans, rt.HalFence(0)).arrays()
 
     def _copy(self, array: NDArray[Any]) -> rt.HalBufferView:
         self._notice(array.nbytes)
         if array.nbytes < WORTH_SHARING:
             raw = np.ascontiguousarray(array).reshape(-1).view(_BYTE)
-            buffer = self._allocator.allocate_buffer_copy(*_ON_DEVICE, self.hal, raw)
+            buffer = self._allocator.allocate_buffer_copy(*ON_DEVICE, self.hal, raw)
         else:
-            buffer = self._allocator.allocate_buffer(*_ON_DEVICE, array.nbytes)
-            _mapped(buffer, array.nbytes).view(array.dtype).reshape(array.shape)[...] = array
-        return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype))
+            buffer = self._allocator.allocate_buffer(*ON_DEVICE, array.nbytes)
+            mapped(buffer, array.nbytes).view(array.dtype).reshape(array.shape)[...] = array
+        return view_of(buffer, array)
 
     def _notice(self, length: int) -> None:
         """IREE's cache reuses only exact sizes and evicts nothing, so empty it when sizes drift."""
@@ -200,16 +154,24 @@ class Result(NamedTuple):
         shape = self.view.shape if count is None else [count]
         if 0 in shape:
             return np.empty(shape, self.dtype)
-        buffer = self.view.get_buffer()
-        length = (
-            self.view.byte_length
-            if count is None
-            else min(count * self.dtype.itemsize, self.view.byte_length)
-        )
-        raw = (
-            _mapped(buffer, length) if self.device.is_host else self.device.download(buffer, length)
-        )
+        span, device = self.span(count), self.device
+        (raw,) = [mapped(span.buffer, span.length)] if device.is_host else device.download([span])
         return raw.view(self.dtype).reshape(shape)
+
+    def span(self, count: int | None = None) -> Span:
+        whole = self.view.byte_length
+        length = whole if count is None else min(count * self.dtype.itemsize, whole)
+        return Span(self.view.get_buffer(), length)
+
+    def read_rows(self, counts: Sequence[int]) -> list[NDArray[Any]]:
+        """So many of the first elements of each row of a matrix."""
+        if self.device.is_host:
+            return [row[:count].copy() for row, count in zip(self.borrow(), counts, strict=True)]
+        buffer, size, width = self.view.get_buffer(), self.dtype.itemsize, self.view.shape[1]
+        spans = [
+            Span(buffer, min(n, width) * size, row * width * size) for row, n in enumerate(counts)
+        ]
+        return [raw.view(self.dtype) for raw in self.device.download(spans)]
 
     def share(self, *, writable: bool) -> NDArray[Any]:
         """`borrow` on a CPU, but the array keeps its memory for as long as it lives."""
@@ -236,8 +198,8 @@ def _as_writable(array: NDArray[Any]) -> Any:
     return raw
 
 
-def _mapped(buffer: rt.HalBuffer, length: int) -> NDArray[np.uint8]:
-    return buffer.map().asarray([length], _BYTE)
+def view_of(buffer: rt.HalBuffer, array: Any) -> rt.HalBufferView:
+    return rt.HalBufferView(buffer, array.shape, _element_type(array.dtype))
 
 
 def driver_of(uri: str) -> str:
@@ -281,6 +243,14 @@ def _driver(uri: str) -> rt.HalDriver:
         # IREE reads this flag once, when the driver is created.
         rt.flags.parse_flags(f"--task_topology_group_count={count}")
     return rt.get_driver(driver_of(uri))
+
+
+def _cuda_ordinal(uri: str) -> int:
+    """With no device named, IREE takes that of an MPI rank."""
+    ranks = (os.environ.get(name) for name in ("PMI_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"))
+    place = uri.partition("://")[2] or next(filter(None, ranks), "0")
+    named = (n for n, gpu in enumerate(gpus("cuda")) if gpu.uri == uri)
+    return int(place) if place.isdecimal() else next(named, -1)
 
 
 def _thread_cap() -> int | None:

@@ -1,7 +1,7 @@
 """Calling one function of a module: at once, in the background, or over a stream of chunks."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
@@ -15,12 +15,15 @@ from taria.runtime import _nest
 from taria.runtime._array import DeviceArray
 from taria.runtime._container import Dispatch
 from taria.runtime._device import STATUSES, WORTH_SHARING, Result, device_error, reporting
+from taria.runtime._dlpack import ForeignArray
 from taria.runtime._session import Argument
 from taria.runtime._shards import Axes, Shards
 from taria.runtime._signature import Signature, check_call, check_flat_call
 
 if TYPE_CHECKING:
     from taria.runtime._module import Module
+
+_Pending = Callable[[], list[NDArray[Any]]]  # It waits for a call's results.
 
 
 class Function:
@@ -93,15 +96,15 @@ class Function:
             return shards.join(list(pool.map(call, shards.spans(shares))))
 
     def _map(self, calls: Iterator[tuple[Any, ...]], ahead: int) -> Iterator[Any]:
-        pending: deque[list[DeviceArray]] = deque()
+        pending: deque[_Pending] = deque()
 
         def finish(keep: int) -> Iterator[Any]:
             while len(pending) > keep:
-                yield _nest.unflatten(self.signature.result, (r.numpy() for r in pending.popleft()))
+                yield _nest.unflatten(self.signature.result, iter(pending.popleft()()))
 
         while True:
             try:
-                pending.append(self._submit(check_call(self.signature, next(calls), {})))
+                pending.append(self._start(check_call(self.signature, next(calls), {})))
             except Exception as end:
                 yield from finish(0)  # A bad chunk does not lose those before it.
                 if isinstance(end, StopIteration):
@@ -114,10 +117,25 @@ class Function:
         with module._lock:
             session = module._open()
             try:
-                with session.device.context:
+                if session.device.is_host:
                     return _owned(session.call(self.signature, arrays), arrays)
+                with session.device.context:
+                    results = session.fetch(self.signature, arrays)()
+                    session.land()
+                    return results
             except STATUSES as status:
                 raise device_error(self._failure, status) from status
+
+    def _start(self, arrays: Sequence[Argument]) -> "_Pending":
+        """A GPU has one queue, so a download that was asked for later would wait for later calls."""
+        with self._module._lock, reporting(self._failure):
+            session = self._module._open()
+            if session.device.is_host:
+                results = session.submit(self.signature, arrays)
+                return lambda: [each.numpy() for each in results]
+            with session.device.context:
+                finish = session.fetch(self.signature, arrays)
+        return reporting(self._failure)(finish)
 
     def _submit(self, arrays: Sequence[Argument]) -> list[DeviceArray]:
         with self._module._lock, reporting(self._failure):
@@ -150,7 +168,7 @@ def _owned(results: Sequence[Result], inputs: Sequence[Argument]) -> list[NDArra
     """A CPU's large result is handed over as it lies, unless another array is there too."""
     arrays: list[NDArray[Any]] = []
     for result in results:
-        if not result.device.is_host or result.view.byte_length < WORTH_SHARING:
+        if result.view.byte_length < WORTH_SHARING:
             arrays.append(result.read())
             continue
         shared = result.share(writable=True)
@@ -161,4 +179,5 @@ def _owned(results: Sequence[Result], inputs: Sequence[Argument]) -> list[NDArra
 
 
 def _is_remote(array: Argument) -> bool:
-    return isinstance(array, DeviceArray) and not array._result.device.is_host
+    is_on_gpu = isinstance(array, DeviceArray) and not array._result.device.is_host
+    return is_on_gpu or isinstance(array, ForeignArray)

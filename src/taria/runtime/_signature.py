@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from taria._sizes import as_multiple, evaluate_size
 from taria.errors import ArgumentError
 from taria.runtime import _nest
-from taria.runtime._array import DLPACK_CPU, DeviceArray
+from taria.runtime._array import DeviceArray
+from taria.runtime._dlpack import CPU, CUDA, ForeignArray
 from taria.runtime._nest import Tree
 from taria.runtime._types import DTYPES, TensorType
 
@@ -163,10 +164,12 @@ def _check_tensor(
     return array
 
 
-def _as_array(value: Any, expected: TensorType, label: str) -> NDArray[Any]:
+def _as_array(value: Any, expected: TensorType, label: str) -> NDArray[Any] | ForeignArray:
     # As in JAX, a Python number has no width of its own. It may not change its kind, though.
     fitting = {bool: "b", int: "iufVc", float: "fVc", complex: "c"}.get(type(value), "")
     try:
+        if foreign := on_cuda(value):
+            return foreign
         array = np.asarray(
             from_dlpack(value), expected.dtype if expected.dtype.kind in fitting else None
         )
@@ -177,6 +180,17 @@ def _as_array(value: Any, expected: TensorType, label: str) -> NDArray[Any]:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def on_cuda(value: Any) -> ForeignArray | None:
+    """Another library's tensor, if it is on a CUDA device."""
+    try:
+        if value.__dlpack_device__()[0] != CUDA:
+            return None
+    except (AttributeError, BufferError):  # As for an array that JAX has spread over devices.
+        return None
+    plain = value.detach() if hasattr(value, "detach") else value
+    return ForeignArray(plain, lambda: from_dlpack(value))
+
+
 def from_dlpack(value: Any) -> Any:
     """Another library's tensor as an array: in place if it is on the CPU, or else a copy."""
     if not hasattr(value, "__dlpack__") or isinstance(getattr(value, "dtype", None), np.dtype):
@@ -185,5 +199,5 @@ def from_dlpack(value: Any) -> Any:
         if value.dtype == torch.bfloat16:  # NumPy's DLPack lacks it.
             return from_dlpack(value.detach().view(torch.int16)).view(DTYPES["bf16"])
         value = value.detach()
-    is_on_cpu = value.__dlpack_device__()[0] == DLPACK_CPU[0]
+    is_on_cpu = value.__dlpack_device__()[0] == CPU
     return np.from_dlpack(value) if is_on_cpu else np.from_dlpack(value, device="cpu")

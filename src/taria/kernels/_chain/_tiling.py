@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
 from taria import lang as kl
@@ -58,7 +57,6 @@ class Packed(NamedTuple):
     format: Format
 
 
-@lru_cache(maxsize=256)
 def deliveries(chain: Chain) -> dict[int, int]:
     """For each contraction, the step up to which its sums go on while they are in registers.
 
