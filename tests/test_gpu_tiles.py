@@ -1,13 +1,16 @@
 """The "tiles" algorithm: convolutions and dense layers on a GPU, on tensor cores if it has them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 from support import assert_matches_jax, build, extended, floats, ints, require_device
 
+import taria
 from taria import bf16, f16, f32, i8, i16, i32, u8
 from taria.dsl._norms import gdn
+from taria.optimizers._fusion import _gpu_schedules
 from taria.optimizers._fusion._growth import channels_last
 
 
@@ -103,3 +106,53 @@ def test_bias_and_gdn_are_in_the_convolutions_launch(target, dtype, tolerance):
     assert_tiled(built := build(cases, target))
     assert_matches_jax(module := built.module(), cases, tolerance)
     assert [len(module[name].dispatches) for name in cases] == [1, 1]
+
+
+def attention(q, k, v, bias=0.0, mask=True):
+    scores = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=f32) * 0.25 + bias
+    weights = jax.nn.softmax(jnp.where(mask, scores, -1e30), axis=-1).astype(v.dtype)
+    return jnp.einsum("bhqk,bhkd->bhqd", weights, v, preferred_element_type=f32)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("target", "dtype", "tolerance"),
+    [("cuda", f32, 1e-5), ("cuda", bf16, 1e-2), ("cuda", f16, 1e-3), ("vulkan", f32, 1e-5)],
+    ids=str,
+)
+def test_attention_stores_no_scores(target, dtype, tolerance):
+    require_device(target)
+
+    def heads(queries, keys, depth, width):
+        sizes = [(queries, depth), (keys, depth), (keys, width)]
+        return [floats(1, 2, *each, dtype=dtype, seed=n) for n, each in enumerate(sizes)]
+
+    mask = floats(70, 259) > 0
+    mask[3] = False
+    cases = {
+        "plain": (attention, *heads(64, 256, 32, 32)),
+        "ragged": (attention, *heads(70, 259, 21, 13), floats(2, 70, 259), mask),
+    }
+    module = build(cases, target).module()
+    assert_matches_jax(module, cases, tolerance)
+    assert [each.name.split("_")[1] for each in module["plain"].dispatches] == ["attend"]
+
+
+@pytest.mark.extended
+def test_a_search_on_tensor_cores_gives_the_exact_searchs_codes(monkeypatch):
+    require_device("cuda")
+    book, vectors = floats(300, 20), floats(500, 20)
+    book[7] = book[200]
+    vectors[:100] = (book[:100] + book[100:200]) / 2 + 1e-6 * vectors[:100]  # Nearly ties.
+    vectors[100:105] = np.array([np.nan, np.inf, 1e30, 1e-30, 0])[:, None]
+    vectors[105] = book[200]
+    cases = {
+        "constant": (lambda x: taria.nearest_codeword(x, book), vectors),
+        "far": (taria.nearest_codeword, vectors + 1000, book + 1000),
+    }
+    exact = build(cases, "cuda", arch="sm_75").module()
+    monkeypatch.setattr(_gpu_schedules, "_MIN_TILED_SEARCH", 0)
+    assert_tiled(built := build(cases, "cuda"))
+    screened = built.module()
+    for name, (_, *arguments) in cases.items():
+        np.testing.assert_array_equal(screened[name](*arguments), exact[name](*arguments))

@@ -267,6 +267,64 @@ def test_damage_never_takes_the_kernel_out_of_bounds(draws):
     lanes = draws.draw(st.sampled_from([1, 4]))
     kernel = Kernel(KernelChoice(_decode.rans_decode), lambda *_: (symbols, start))
     _, end = kernel.interpret(
-        data, start, indexes, *coder().tables._for_decoding, block_size=1, lanes=lanes, room=0
+        data, start, indexes, *coder().tables._for_decoding[:4], block_size=1, lanes=lanes
     )
     assert end == -2 or 0 < end <= len(data)
+
+
+def batch(streams, count):
+    """Streams with different numbers of lanes, and one with escapes."""
+    rows = [gaussian(count, 1 + 63 * (n % 3) // 2, seed=n) for n in range(streams - 1)]
+    return tuple(map(np.stack, zip(*rows, hashed(count), strict=True)))
+
+
+@pytest.mark.parametrize("device", ["host", extended("vulkan"), extended("cuda")])
+def test_a_batch_has_each_streams_own_bytes(device):
+    for shape in [(5, 20_003), (150, 33), (1, 1)]:
+        symbols, indexes = batch(*shape)
+        streams = coder(device).encode_batch(symbols, indexes)
+        assert streams == list(map(coder().encode, symbols, indexes))
+        np.testing.assert_array_equal(coder(device).decode_batch(streams, indexes), symbols)
+    symbols, indexes = batch(3, 50)
+    streams = coder(device).encode_batch(symbols, indexes)
+    with pytest.raises(StreamError, match="stream 1: "):
+        coder(device).decode_batch([streams[0], streams[1][:-2], streams[2]], indexes)
+    indexes[2, 7] = 64
+    with pytest.raises(ArgumentError, match="stream 2: a table index is 64"):
+        coder(device).encode_batch(symbols, indexes)
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (2, 0)])
+def test_an_empty_batch(shape):
+    empty = np.zeros(shape, i32)
+    assert (streams := coder().encode_batch(empty, empty)) == [b""] * shape[0]
+    assert coder().decode_batch(streams, empty).shape == shape
+
+
+@pytest.mark.extended
+def test_a_batch_inside_a_module(runnable):
+    symbols, indexes = (each.reshape(4, 7, -1) for each in batch(4, 1407))
+
+    def model(symbols, indexes):
+        stream = entropy.encode_batch(symbols, indexes, coder().tables, lane_bytes=64)
+        damaged = stream.data.at[2, 0].set(9)[:, :-1]
+        return stream, entropy.decode_batch(damaged, indexes, coder().tables)
+
+    module = taria.compile(model, symbols, indexes, target=runnable)
+    (stream, decoded), (wanted, _) = module(symbols, indexes), jax.jit(model)(symbols, indexes)
+    np.testing.assert_array_equal(stream.data, wanted.data)
+    assert decoded.end.tolist() == [*stream.length[:2], -2, stream.length[3]]
+    np.testing.assert_array_equal(decoded.symbols[[0, 1, 3]], symbols[[0, 1, 3]])
+    streams = entropy.to_bytes(module.submit(symbols, indexes)[0])
+    assert streams == entropy.to_bytes(stream)
+    np.testing.assert_array_equal(coder().decode_batch(streams, indexes), symbols)
+
+
+@pytest.mark.extended
+def test_more_lanes_cost_about_six_bytes_each():
+    symbols, indexes = gaussian(1 << 18)
+    usual = coder().encode(symbols, indexes)
+    wide = GaussianCoder(SCALES, lane_bytes=256).encode(symbols, indexes)
+    assert wide[1] == usual[1] + 4
+    assert 5 < (len(wide) - len(usual)) / ((1 << wide[1]) - (1 << usual[1])) < 8
+    np.testing.assert_array_equal(coder().decode(wide, indexes), symbols)

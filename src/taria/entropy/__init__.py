@@ -5,7 +5,17 @@ from taria.entropy._categorical import Categorical
 from taria.entropy._coder import Coder, GaussianCoder
 from taria.entropy._conditional import GaussianConditional, LaplaceConditional, LogisticConditional
 from taria.entropy._factorized import FactorizedPrior
-from taria.entropy._streams import Decoded, Stream, check, concatenate, decode, encode, to_bytes
+from taria.entropy._streams import (
+    Decoded,
+    Stream,
+    check,
+    concatenate,
+    decode,
+    decode_batch,
+    encode,
+    encode_batch,
+    to_bytes,
+)
 
 __all__ = [
     "Categorical",
@@ -21,6 +31,8 @@ __all__ = [
     "check",
     "concatenate",
     "decode",
+    "decode_batch",
     "encode",
+    "encode_batch",
     "to_bytes",
 ]

@@ -1,5 +1,8 @@
 """The coder on its own: NumPy arrays to bytes, and back."""
 
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +23,8 @@ from taria.runtime import Module
 from taria.targets import Target
 from taria.targets._catalog import in_process_target
 
+_Bytes = bytes | bytearray | memoryview
+
 
 class Coder:
     """Codes any number of symbols with given tables. It compiles once, at its first use.
@@ -27,40 +32,75 @@ class Coder:
     Args:
         tables: The distributions.
         target: Where it runs, with `arch`, as in `taria.compile`. The bytes do not depend on it.
+        lane_bytes: About the least that a lane should hold. Half as many make a GPU twice as fast
+            on one stream, and each lane adds about six bytes. Any coder decodes the result.
     """
 
     def __init__(
-        self, tables: Tables, target: str | PathLike | Target = "cpu", *, arch: str | None = None
+        self,
+        tables: Tables,
+        target: str | PathLike | Target = "cpu",
+        *,
+        arch: str | None = None,
+        lane_bytes: int = _streams.LANE_BYTES,
     ) -> None:
         self.tables = _streams.checked_tables(tables)
         self._target = in_process_target(target, arch)
+        self._lane_bytes = _streams.check_lane_bytes(lane_bytes)
 
     def encode(self, symbols: ArrayLike, indexes: ArrayLike) -> bytes:
         """Code each symbol with the table that its index names. The two have one shape."""
-        symbols, indexes = _streams.as_i32("symbols", symbols), _streams.as_i32("indexes", indexes)
-        if symbols.shape != indexes.shape:
-            raise ArgumentError(
-                f"symbols and indexes must have one shape, not {symbols.shape} and {indexes.shape}"
-            )
-        if not _count(indexes):
+        symbols, indexes = _paired(symbols, indexes)
+        if not _count(indexes.size):
             return b""
         with self._module["encode"]._results([symbols.ravel(), indexes.ravel()]) as (data, length):
             return data.read(self._checked(length.read(), indexes)).tobytes()
 
-    def decode(self, data: bytes | bytearray | memoryview, indexes: ArrayLike) -> NDArray[np.int32]:
+    def decode(self, data: _Bytes, indexes: ArrayLike) -> NDArray[np.int32]:
         """The symbols, in the shape of their indexes."""
-        indexes = _streams.as_i32("indexes", indexes)
-        try:
-            stream = np.ascontiguousarray(memoryview(data)).view(u8).ravel()
-        except TypeError:
-            raise ArgumentError(f"data must be bytes, not a {type(data).__name__}") from None
+        indexes, stream = _streams.as_i32("indexes", indexes), _as_stream(data)
         symbols, end = np.zeros(0, i32), 0
-        if _count(indexes):
+        if _count(indexes.size):
             padded = stream[: fmt.capacity(indexes.size)] if stream.size else np.zeros(1, u8)
             symbols, end = self._module["decode"](padded, indexes.ravel())
+        self._check_end(end, stream, indexes)
+        return symbols.reshape(indexes.shape)
+
+    def encode_batch(self, symbols: ArrayLike, indexes: ArrayLike) -> list[bytes]:
+        """`encode` for each position along the first axis. A GPU codes them all at once."""
+        symbols, indexes = map(_as_rows, _paired(symbols, indexes))
+        if not indexes.size:
+            return [b""] * len(indexes)
+        with self._batch_module["encode"]._results([symbols, indexes]) as (data, lengths):
+            counts = lengths.read().tolist()
+            for number in (n for n, count in enumerate(counts) if count < 0):
+                with _in_stream(number):
+                    self._checked(counts[number], indexes[number])
+            return [row.tobytes() for row in data.read_rows(counts)]
+
+    def decode_batch(self, data: Sequence[_Bytes], indexes: ArrayLike) -> NDArray[np.int32]:
+        """The symbols of each stream, in the shape of `indexes`, whose first axis counts them."""
+        indexes = _streams.as_i32("indexes", indexes)
+        if isinstance(data, _Bytes) or not isinstance(data, Iterable):
+            raise ArgumentError(f"data must be a list of streams, not a {type(data).__name__}")
+        rows, streams = _as_rows(indexes), list(map(_as_stream, data))
+        if len(streams) != len(rows):
+            raise ArgumentError(f"there are {len(streams)} streams, but indexes for {len(rows)}")
+        symbols, ends = np.zeros(0, i32), np.zeros(len(rows), i32)
+        if rows.size:
+            longest = min(max(map(len, streams)), fmt.capacity(rows.shape[1]))
+            padded = np.zeros((len(rows), longest // 2 * 2 + 2), u8)
+            for row, stream in zip(padded, streams, strict=True):
+                row[: min(stream.size, longest)] = stream[:longest]
+            symbols, ends = self._batch_module["decode"](padded, rows)
+        for number in np.flatnonzero(ends != list(map(len, streams))):
+            with _in_stream(number):
+                self._check_end(ends[number], streams[number], rows[number])
+        return symbols.reshape(indexes.shape)
+
+    def _check_end(self, end: Any, stream: NDArray[np.uint8], indexes: NDArray[np.int32]) -> None:
         if self._checked(end, indexes) != stream.size:
             raise StreamError(f"the stream ends at byte {end}, but there are {stream.size} bytes")
-        return symbols.reshape(indexes.shape)
 
     def _checked(self, position: Any, indexes: NDArray[np.int32]) -> int:
         if position == fmt.BAD_INDEX:
@@ -72,18 +112,27 @@ class Coder:
 
     @cached_property
     def _module(self) -> Module:
-        count, size = Tensor[i32, "count"], Tensor[u8, "size"]  # type: ignore[misc]
+        return self._compile(Tensor[i32, "count"], Tensor[u8, "size"])  # type: ignore[misc]
+
+    @cached_property
+    def _batch_module(self) -> Module:
+        return self._compile(Tensor[i32, "streams", "count"], Tensor[u8, "streams", "2*size"])  # type: ignore[misc]
+
+    def _compile(self, integers: Any, data: Any) -> Module:
+        is_batch = len(integers.shape) > 1
 
         def encode(symbols: Any, indexes: Any) -> Any:
-            arrays = self.tables._for_encoding
-            return rans_encode(symbols, indexes, *arrays, lane_bytes=_streams.LANE_BYTES, pad=False)
+            settings = {"lane_bytes": self._lane_bytes, "pad": False, "is_batch": is_batch}
+            return rans_encode(symbols, indexes, *self.tables._for_encoding, **settings)
 
         def decode(data: Any, indexes: Any) -> Any:
-            return _streams.decode(data, indexes, self.tables)
+            return (_streams.decode_batch if is_batch else _streams.decode)(
+                data, indexes, self.tables
+            )
 
         entries = [
-            trace_entry(encode, (count, count), "encode"),
-            trace_entry(decode, (size, count), "decode"),
+            trace_entry(encode, (integers, integers), "encode"),
+            trace_entry(decode, (data, integers), "decode"),
         ]
         return Build(entries, self._target).module()
 
@@ -92,16 +141,51 @@ class GaussianCoder(Coder):
     """A `Coder` with one table for each scale, of a Gaussian with mean zero."""
 
     def __init__(
-        self, scales: ArrayLike, target: str | PathLike | Target = "cpu", *, arch: str | None = None
+        self,
+        scales: ArrayLike,
+        target: str | PathLike | Target = "cpu",
+        *,
+        arch: str | None = None,
+        lane_bytes: int = _streams.LANE_BYTES,
     ) -> None:
         self.scales = checked_scales(scales)
-        super().__init__(GAUSSIAN.tables(self.scales), target, arch=arch)
+        super().__init__(GAUSSIAN.tables(self.scales), target, arch=arch, lane_bytes=lane_bytes)
 
 
-def _count(indexes: NDArray[Any]) -> int:
-    if indexes.size > fmt.MOST_SYMBOLS:
+def _paired(symbols: ArrayLike, indexes: ArrayLike) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    pair = _streams.as_i32("symbols", symbols), _streams.as_i32("indexes", indexes)
+    if pair[0].shape != pair[1].shape:
         raise ArgumentError(
-            f"a stream holds at most {fmt.MOST_SYMBOLS:,} symbols, not {indexes.size:,}",
+            f"symbols and indexes must have one shape, not {pair[0].shape} and {pair[1].shape}"
+        )
+    return pair
+
+
+def _as_rows(array: NDArray[np.int32]) -> NDArray[np.int32]:
+    if not array.ndim:
+        raise ArgumentError("a batch needs an axis for its streams, but is a scalar")
+    return array.reshape(len(array), _count(math.prod(array.shape[1:])))
+
+
+def _as_stream(data: _Bytes) -> NDArray[np.uint8]:
+    try:
+        return np.ascontiguousarray(memoryview(data)).view(u8).ravel()
+    except TypeError:
+        raise ArgumentError(f"data must be bytes, not a {type(data).__name__}") from None
+
+
+@contextmanager
+def _in_stream(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (ArgumentError, StreamError) as error:
+        raise type(error)(f"stream {number}: {error.message}") from None
+
+
+def _count(symbols: int) -> int:
+    if symbols > fmt.MOST_SYMBOLS:
+        raise ArgumentError(
+            f"a stream holds at most {fmt.MOST_SYMBOLS:,} symbols, not {symbols:,}",
             hint="code them in pieces",
         )
-    return indexes.size
+    return symbols

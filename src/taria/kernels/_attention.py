@@ -4,6 +4,8 @@ A program takes some queries past all the keys, a block at a time. Queries lie a
 its vectors. So the softmax needs nothing across lanes, and keys and values are read where they lie.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,12 +32,13 @@ def attention(
     scale: float,
     fill: float,
 ) -> Array:
-    """From [b, m, d], [b, n, d] and [b, n, e] to [b, m, e].
+    """From [b, m, d], [b, n, d] and [b, n, e] to [b, m, e], which is in f32.
 
     `bias` and `mask` are [b or 1, n, m], or scalars. A score outside the mask becomes `fill`.
     """
-    scores = jnp.where(mask, jnp.einsum("bnd,bmd->bnm", keys, queries) * scale + bias, fill)
-    return jnp.einsum("bnm,bne->bme", jax.nn.softmax(scores, axis=1), values)
+    einsum = partial(jnp.einsum, preferred_element_type=jnp.float32)
+    scores = jnp.where(mask, einsum("bnd,bmd->bnm", keys, queries) * scale + bias, fill)
+    return einsum("bnm,bne->bme", jax.nn.softmax(scores, axis=1).astype(values.dtype), values)
 
 
 def attend(

@@ -14,8 +14,12 @@ from jax import Array, lax
 
 from taria.dsl import bf16, f16, f32
 from taria.kernels._attention import attention
+from taria.kernels._gpu_attention import attend, blocking_for
+from taria.lang import KernelChoice
+from taria.optimizers._fusion._tile_schedules import MAX_SHARED
 from taria.optimizers._precision._norms import scalar_constant
-from taria.trace import Graph, Node, Value, rewrite
+from taria.targets import GpuLimits, Target
+from taria.trace import Graph, Node, Op, Value, rewrite
 from taria.trace._rewrite import apply
 
 _MIN_KEYS = 256  # For fewer, a fused chain keeps a row of scores in the cache.
@@ -49,14 +53,16 @@ class _Scores:
     fill: float = 0.0
 
 
-def fuse_attention(graph: Graph) -> Graph:
+def fuse_attention(graph: Graph, *, target: Target) -> Graph:
     def rule(node: Node) -> Sequence[Value] | None:
-        return (_fused(node, 0) or _fused(node, 1)) if node.op is lax.dot_general_p else None
+        if node.op is not lax.dot_general_p:
+            return None
+        return _fused(node, 0, target) or _fused(node, 1, target)
 
     return rewrite(graph, rule) if any(node.op is lax.exp_p for node in graph.walk()) else graph
 
 
-def _fused(node: Node, side: int) -> list[Value] | None:
+def _fused(node: Node, side: int, target: Target) -> list[Value] | None:
     """With the weights as this operand of the last product."""
     weights, (summed, batches) = node.inputs[side], node.attributes["dimension_numbers"]
     sizes: dict[Any, Any] = dict(enumerate(weights.type.shape))
@@ -85,6 +91,16 @@ def _fused(node: Node, side: int) -> list[Value] | None:
         isinstance(n, int) and 1 < n <= _MAX_WIDTH for n in (sizes["depth"], sizes["width"])
     ):
         return None
+    dtypes = {each.type.dtype for each in (*node.inputs, *(x.value for x in operands))}
+    is_narrow = dtypes in ({bf16}, {f16})
+    dtype, op = dtypes.pop() if is_narrow and target._has_tensor_cores else f32, attention
+    if isinstance(target.hardware, GpuLimits):
+        count = math.prod(sizes[label] for label in (*heads, *rows))
+        is_irees = target.family == "rocm" and is_narrow and node.types[0].is_static
+        on_gpu = _gpu_op(target, sizes["depth"], sizes["width"], dtype.itemsize, count)
+        if is_irees or not on_gpu:  # It has the matrix cores.
+            return None
+        op = on_gpu
     extras = [each for each in (scores.bias, scores.mask) if each]
 
     def arranged(x: Array, seen: _Seen, *groups: Sequence[Any]) -> Array:
@@ -101,10 +117,10 @@ def _fused(node: Node, side: int) -> list[Value] | None:
     def attend(q: Array, k: Array, v: Array, *more: Array) -> Array:
         bias = by_score(more[0], scores.bias).astype(f32) if scores.bias else jnp.float32(0)
         mask = by_score(more[-1] != scores.is_inverted, scores.mask) if scores.mask else True
-        y = attention(
-            arranged(q, queries, heads, rows, ["depth"]).astype(f32),
-            arranged(k, keys, heads, [key], ["depth"]).astype(f32),
-            arranged(v, values, heads, [key], ["width"]).astype(f32),
+        y = op(
+            arranged(q, queries, heads, rows, ["depth"]).astype(dtype),
+            arranged(k, keys, heads, [key], ["depth"]).astype(dtype),
+            arranged(v, values, heads, [key], ["width"]).astype(dtype),
             bias,
             mask,
             scale=scores.scale,
@@ -117,6 +133,24 @@ def _fused(node: Node, side: int) -> list[Value] | None:
         )
 
     return apply(attend, [each.value for each in (*operands, *extras)], node.source)
+
+
+def _gpu_op(target: Target, depth: int, width: int, itemsize: int, queries: Any) -> Op | None:
+    """None for heads so wide that a block cannot hold them. Their products are then apart."""
+    limits = target.hardware
+    assert isinstance(limits, GpuLimits)
+    sizes = [n for n in (128, 64, 32) if n <= limits.block_size]
+    blocking = blocking_for(
+        *(depth, width, itemsize),
+        room=min(limits.shared_mem, MAX_SHARED),
+        threads=[target._block_size] if target._block_size else sizes,
+        queries=queries if isinstance(queries, int) else 0,
+    )
+    if not blocking:
+        return None
+    op = Op(attention.body)
+    op._kernel = KernelChoice(attend, {"blocking": blocking}, block_size=32 * blocking.warps)
+    return op
 
 
 def _origin(value: Value, labels: Labels) -> _Seen:

@@ -8,7 +8,7 @@ from taria.dsl._rans._decode import rans_decode
 from taria.dsl._rans._encode import rans_code, rans_pack, rans_plan
 from taria.dsl._rans._format import GROUP_BITS
 from taria.kernels import _attention, _codewords, _moments
-from taria.kernels._rans import _decode, _encode
+from taria.kernels._rans import _decode, _encode, _gpu_decode, _gpu_encode
 from taria.lang import KernelChoice
 from taria.optimizers._attention import fuse_attention
 from taria.optimizers._codewords import search_in_f32
@@ -20,6 +20,7 @@ from taria.optimizers._conv import (
 )
 from taria.optimizers._core import CORE_PASSES
 from taria.optimizers._fusion import fuse
+from taria.optimizers._fusion._tile_schedules import MAX_SHARED
 from taria.optimizers._layout import sink_transposes
 from taria.optimizers._legalize import (
     _bf16,
@@ -49,7 +50,6 @@ PORTABLE_PASSES = (_contractions.crop_before_convolving, widen_norms, accumulate
 _IREE = ("cpu", "cuda", "rocm", "vulkan", "metal")
 _GPUS = ("cuda", "rocm", "vulkan", "metal")
 _SPIRV = ("vulkan", "metal")
-_TABLE_BYTES = 32 * 1024  # Of shared memory, for an entropy coder.
 
 # In order: a pass may make ops that a later one must mend.
 LEGALIZATIONS = (
@@ -126,9 +126,11 @@ def _kernels(target: Target) -> Optimizer:
         partial(convolve_channels_last, on_gpu=not unit),
         sink_transposes,
     ]
-    patterns = (
-        [*CORE_PASSES, fuse_attention, share_moments] if unit else [multiply_before_overlapping]
-    )
+    patterns = [
+        *CORE_PASSES,
+        partial(fuse_attention, target=target),
+        share_moments if unit else multiply_before_overlapping,
+    ]
     kernels = {
         nearest_codeword: KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
     }
@@ -147,16 +149,22 @@ def _kernels(target: Target) -> Optimizer:
 
 
 def _entropy_coder(target: Target) -> Optimizer:
-    # A CPU takes a whole group at once, whatever its registers: their latencies then overlap.
-    lanes = {"lanes": 1 << GROUP_BITS if isinstance(target.hardware, VectorUnit) else 1}
-    limits = target.hardware if isinstance(target.hardware, GpuLimits) else None
-    staged = lanes | {"room": min(limits.shared_mem, _TABLE_BYTES) if limits else 0}
-    kernels = {
-        rans_plan: KernelChoice(_encode.rans_plan),
-        rans_code: KernelChoice(_encode.rans_code, staged),
-        rans_pack: KernelChoice(_encode.rans_pack, lanes),
-        rans_decode: KernelChoice(_decode.rans_decode, staged, zeroed=[1]),
-    }
+    """Each kind of device ignores the other's form of the tables."""
+    kernels = {rans_plan: KernelChoice(_encode.rans_plan)}
+    if isinstance(limits := target.hardware, GpuLimits):
+        room = {"room": min(limits.shared_mem, MAX_SHARED)}
+        kernels[rans_code] = KernelChoice(_gpu_encode.rans_code, room, ignored=(2, 3, 4))
+        kernels[rans_pack] = KernelChoice(_gpu_encode.rans_pack)
+        kernels[rans_decode] = KernelChoice(
+            _gpu_decode.rans_decode, room, zeroed=[1], ignored=(3, 4, 5, 6)
+        )
+    else:  # A CPU takes a whole group at once, whatever its registers: their latencies overlap.
+        lanes = {"lanes": 1 << GROUP_BITS}
+        kernels[rans_code] = KernelChoice(_encode.rans_code, lanes, ignored=(5, 6))
+        kernels[rans_pack] = KernelChoice(_encode.rans_pack, lanes)
+        kernels[rans_decode] = KernelChoice(
+            _decode.rans_decode, lanes, zeroed=[1], ignored=(7, 8, 9)
+        )
     return Optimizer(name="entropy coder", kernels=kernels, speed_only=True)
 
 

@@ -1,6 +1,7 @@
 """`taria.compile` and `taria.lower`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def compile(
     sizes: Sequence[int | str] | None = None,
     kernels: PathLike | None = None,
     registry: Registry = default_registry,
+    tf32: bool = False,
 ) -> Module:
     """Compile a model, or fetch it from the cache. No device is needed until the first call.
 
@@ -51,10 +53,12 @@ def compile(
             "any", or a name in place of a number, leaves them to run time.
         kernels: What `taria tune` wrote. The default is a KERNEL.toml beside a model file.
         registry: Where the target's optimizers come from.
+        tf32: Let NVIDIA's tensor cores take f32 convolutions and dense layers, with their operands
+            rounded to 11 significant bits. An op whose precision is `HIGHEST` stays as it is.
     """
     hardware, half, flags = in_process_target(target, arch), half_dtype(dtype), _flag_tuple(flags)
     entries = trace_model(model, examples, weights=weights, sizes=sizes)
-    hardware = tuned(hardware, model, kernels)
+    hardware = replace(tuned(hardware, model, kernels), _tf32=tf32)
     return Build(entries, hardware, optimize, registry, half, flags, allow_inexact).module()
 
 

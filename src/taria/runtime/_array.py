@@ -81,6 +81,11 @@ class DeviceArray(_fork.Owner):
         with reporting(f"cannot read a result from {self.device}"):
             return self._result.read(count)
 
+    def _read_rows(self, counts: Sequence[int]) -> list[NDArray[Any]]:
+        self._wait()
+        with reporting(f"cannot read a result from {self.device}"):
+            return self._result.read_rows(counts)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if self._result.device.is_host:
             self._wait()

@@ -1,5 +1,6 @@
 """Functions of values: casts, arithmetic beyond the operators, and reductions over lanes."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -89,6 +90,11 @@ def rsqrt(x: Operand) -> Value:
 
 def exp(x: Operand) -> Value:
     return _on_floats("exp", x)
+
+
+def exp2(x: Operand) -> Value:
+    """2 to the power `x`. On a GPU it is quicker than `exp`."""
+    return _on_floats("exp2", x) if machine().has_threads else exp(promote(x)[0] * math.log(2))
 
 
 def log(x: Operand) -> Value:

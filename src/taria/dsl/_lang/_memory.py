@@ -15,7 +15,17 @@ from taria.dsl._lang._program import Instruction, emit, machine
 from taria.dsl._lang._storage import from_stored, loaded_type, stored_type, to_stored
 from taria.dsl._lang._threads import thread_id
 from taria.dsl._lang._types import Type, bf16, element_type, f16, i32, index, u16, u32
-from taria.dsl._lang._values import Operand, Value, Variable, apply, full, lanes_of, stack, whole
+from taria.dsl._lang._values import (
+    Operand,
+    Value,
+    Variable,
+    apply,
+    full,
+    lanes_of,
+    select,
+    stack,
+    whole,
+)
 from taria.errors import KernelError, _choices_hint
 
 WIDE_BYTES = 16  # The most that a thread of a GPU moves at once.
@@ -51,8 +61,24 @@ class Ref:
         if all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]:
             raise KernelError(f"cannot reshape {self.shape} to {shape}")
         if machine().accesses != "trusted" and not all(isinstance(size, int) for size in sizes):
-            return _Reshaped(shape, self._element, self._buffer, self._writable, self._start, self)
+            return _Part(
+                shape, self._element, self._buffer, self._writable, self._start, self._room()
+            )
         return replace(self, shape=shape)
+
+    def row(self, position: Operand) -> "Ref":
+        """The tensor at one position along the first axis."""
+        if not self.shape:
+            raise KernelError("a scalar has no rows")
+        if machine().accesses == "checked":
+            emit("check", whole(as_index(position)), whole(as_index(self.shape[0])))
+        size = math.prod(self.shape[1:])
+        start = self._start + as_index(position) * size
+        row = (self.shape[1:], self._element, self._buffer, self._writable, start)
+        if machine().accesses != "guarded":
+            return Ref(*row)
+        room = select(start >= self._start, self._start + self._room() - start, 0)
+        return _Part(*row, room)
 
     def view(self, type: Any) -> "Ref":
         """An argument's bytes as a vector of another type, little-endian.
@@ -64,7 +90,10 @@ class Ref:
             element == self._element or {element, self._element} == {bf16, f16}
         ):
             return replace(self, _element=element)
-        if self._buffer.op != "argument" or element.lanes > 1 or element == index:
+        is_whole = (
+            self._buffer.op == "argument" and isinstance(self._start, int) and not self._start
+        )
+        if not is_whole or element.lanes > 1 or element == index:
             raise KernelError(f"only an argument can be viewed, and not as {index} or a vector")
         buffer = emit("argument", type=stored_type(element), attribute=self._buffer.attribute)
         size = self.size * (self._element.bits // 8) // (element.bits // 8)
@@ -286,13 +315,13 @@ class Ref:
 
 
 @dataclass(frozen=True, eq=False)
-class _Reshaped(Ref):
-    """A shape that could not be checked at compile time, and so may claim too much."""
+class _Part(Ref):
+    """A shape or a place that could not be checked at compile time, and so may claim too much."""
 
-    _origin: Any = None
+    _limit: Any = None
 
     def _room(self) -> Any:
-        return minimum(self.size, self._origin._room())
+        return minimum(self.size, self._limit)
 
 
 @dataclass(frozen=True)

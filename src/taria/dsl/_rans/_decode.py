@@ -1,12 +1,13 @@
 """Decoding. Nothing in a stream is trusted: every position is clamped, and faults are reported."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from taria.dsl._rans import _format as fmt
-from taria.dsl._rans._lanes import Layout, at, lane_bits_range, put
+from taria.dsl._rans._lanes import Layout, at, lane_bits_range, over_streams, put
 from taria.dsl._tensor import i16, i32, u32
 from taria.trace import op
 
@@ -20,8 +21,27 @@ def rans_decode(
     buckets: Array,
     entries: Array,
     values: Array,
+    summaries: Array,
+    edges: Array,
+    guide: Array,
 ) -> tuple[Array, Array]:
-    """The symbols of the stream at byte `start`, and the byte at which it ends."""
+    """The symbols of the stream at byte `start`, and the byte at which it ends.
+
+    With a vector of starts it is a batch, and each row of `data`, of an even length, is a stream.
+    """
+    decode = partial(_decode, firsts=firsts, buckets=buckets, entries=entries, values=values)
+    return over_streams(decode, start.ndim > 0)(data, start, indexes)
+
+
+def _decode(
+    data: Array,
+    start: Array,
+    indexes: Array,
+    firsts: Array,
+    buckets: Array,
+    entries: Array,
+    values: Array,
+) -> tuple[Array, Array]:
     available = jnp.array(data.size // 2, i32)
     origin = jnp.minimum(start.astype(u32) >> 1, available.astype(u32)).astype(i32)
 

@@ -1,12 +1,15 @@
 """Encoding: choose the number of lanes, code each lane into scratch space, and pack them."""
 
+import math
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 
 from taria.dsl._rans import _format as fmt
-from taria.dsl._rans._lanes import Layout, at, lane_bits_range, log2, put
+from taria.dsl._rans._lanes import Layout, at, lane_bits_range, log2, over_streams, put
 from taria.dsl._tensor import i16, i32, u8, u16, u32
 from taria.trace import op
 
@@ -18,13 +21,20 @@ def rans_encode(
     firsts: Array,
     lows: Array,
     entries: Array,
+    summaries: Array,
+    edges: Array,
     *,
     lane_bytes: int,
     pad: bool,
+    is_batch: bool = False,
 ) -> tuple[Array, Array]:
-    """A buffer, and the length of the stream in it. With `pad`, the rest of the buffer is zeros."""
-    lane_bits = rans_plan(symbols, indexes, firsts, lows, entries, lane_bytes=lane_bytes)
-    words, heads = rans_code(symbols, indexes, firsts, lows, entries, lane_bits)
+    """A buffer, and the length of the stream in it. With `pad`, the rest of the buffer is zeros.
+
+    A batch has a stream for each position along the first axis, in every array but the tables.
+    """
+    tables = firsts, lows, entries
+    lane_bits = rans_plan(symbols, indexes, *tables, lane_bytes=lane_bytes, is_batch=is_batch)
+    words, heads = rans_code(symbols, indexes, *tables, summaries, edges, lane_bits)
     return rans_pack(indexes, words, heads, lane_bits, pad=pad)
 
 
@@ -43,9 +53,23 @@ def _look_up(
 
 @op
 def rans_plan(
-    symbols: Array, indexes: Array, firsts: Array, lows: Array, entries: Array, *, lane_bytes: int
+    symbols: Array,
+    indexes: Array,
+    firsts: Array,
+    lows: Array,
+    entries: Array,
+    *,
+    lane_bytes: int,
+    is_batch: bool,
 ) -> Array:
     """The log of the number of lanes, from the cost of a sample in 256ths of a bit."""
+    plan = partial(_plan, firsts=firsts, lows=lows, entries=entries, lane_bytes=lane_bytes)
+    return over_streams(plan, is_batch)(symbols, indexes)
+
+
+def _plan(
+    symbols: Array, indexes: Array, firsts: Array, lows: Array, entries: Array, lane_bytes: int
+) -> Array:
     count = jnp.array(symbols.size, i32)
     samples, number = jnp.minimum(count, fmt.SAMPLES), jnp.arange(fmt.SAMPLES, dtype=i32)
     position = number * ((count // samples - 1) | 1)
@@ -63,9 +87,33 @@ def _scratch_end(layout: Layout, lane: Array) -> Array:
 
 @op
 def rans_code(
-    symbols: Array, indexes: Array, firsts: Array, lows: Array, entries: Array, lane_bits: Array
+    symbols: Array,
+    indexes: Array,
+    firsts: Array,
+    lows: Array,
+    entries: Array,
+    summaries: Array,
+    edges: Array,
+    lane_bits: Array,
 ) -> tuple[Array, Array]:
     """Scratch space with each lane's words; and for each lane its state, and its count of words."""
+    is_batch = lane_bits.ndim > 0
+    count = math.prod(symbols.shape[is_batch:])
+    # The fixed room for a count that is unknown would outweigh a batch of short streams.
+    room = fmt.most_lanes(count) if is_batch and is_symbolic_dim(count) else fmt.lane_room(count)
+    code = partial(_code, firsts=firsts, lows=lows, entries=entries, room=room)
+    return over_streams(code, is_batch)(symbols, indexes, lane_bits)
+
+
+def _code(
+    symbols: Array,
+    indexes: Array,
+    lane_bits: Array,
+    firsts: Array,
+    lows: Array,
+    entries: Array,
+    room: Any,
+) -> tuple[Array, Array]:
     layout = Layout(symbols.size, lane_bits)
     symbols, indexes = symbols.ravel(), indexes.ravel()
 
@@ -95,7 +143,7 @@ def rans_code(
         return words, put(results[1], lane, head, lane < layout.lanes)
 
     words = jnp.zeros(fmt.scratch_words(layout.count), u16)
-    return layout.over_lanes(code_lanes, (words, jnp.zeros((fmt.lane_room(layout.count), 2), i32)))
+    return layout.over_lanes(code_lanes, (words, jnp.zeros((room, 2), i32)))
 
 
 @op
@@ -103,8 +151,13 @@ def rans_pack(
     indexes: Array, words: Array, heads: Array, lane_bits: Array, *, pad: bool
 ) -> tuple[Array, Array]:
     """The header, then the lanes' words with no gaps. `indexes` only gives the count."""
+    return over_streams(_pack, lane_bits.ndim > 0)(indexes, words, heads, lane_bits)
+
+
+def _pack(indexes: Array, words: Array, heads: Array, lane_bits: Array) -> tuple[Array, Array]:
     layout = Layout(indexes.size, lane_bits)
     header = 1 + fmt.HEADER_WORDS * layout.lanes
+    heads = at(heads, jnp.arange(fmt.lane_room(layout.count)))  # A size that is known.
     counts = jnp.where(jnp.arange(len(heads)) < layout.lanes, heads[:, 1], 0)
     ends = header + jnp.maximum(counts, 0).cumsum(dtype=i32)
 

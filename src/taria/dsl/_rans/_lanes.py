@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -12,6 +13,10 @@ from taria.dsl._tensor import i32
 
 # The number of lanes is known only at run time, so a loop takes them this many at a time.
 _AT_ONCE = 64
+
+
+def over_streams(function: Callable[..., Any], is_batch: bool) -> Callable[..., Any]:
+    return jax.vmap(function) if is_batch else function
 
 
 def at(array: Array, positions: Array) -> Array:

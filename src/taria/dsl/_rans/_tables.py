@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from taria.dsl._rans._compact import Compact, compact
 from taria.dsl._rans._format import BUCKET_BITS, LONG_ESCAPE, PRECISION, SHORT_ESCAPE, TOTAL
 from taria.errors import ModelError
 
@@ -78,13 +79,19 @@ class Tables:
 
     @property
     def _for_encoding(self) -> tuple[NDArray[Any], ...]:
-        return self._firsts, self.lows, self._entries
+        """Three arrays for a CPU and for XLA, then two for a GPU."""
+        return self._firsts, self.lows, self._entries, *self._compact[:2]
+
+    @cached_property
+    def _compact(self) -> Compact:
+        return compact(self.frequencies, self.lows)
 
     @cached_property
     def _for_decoding(self) -> tuple[NDArray[Any], ...]:
         """A bucket is a run of slots. It names the entry that holds the first of them.
 
         Here an entry has its last slot in place of its first, which is what a search compares.
+        Those four arrays are for a CPU and for XLA, and three for a GPU follow.
         """
         slots = np.arange(0, TOTAL, 1 << BUCKET_BITS)
         buckets = [np.searchsorted(row.cumsum(), slots, "right") for row in self.frequencies]
@@ -94,7 +101,7 @@ class Tables:
         ]
         flat_values = np.concatenate(values).astype(np.int32)
         entries = self._entries + (self._entries >> PRECISION) - 1
-        return self._firsts, np.array(buckets, np.uint16), entries, flat_values
+        return self._firsts, np.array(buckets, np.uint16), entries, flat_values, *self._compact
 
 
 def _frozen(array: NDArray[Any]) -> NDArray[np.int32]:

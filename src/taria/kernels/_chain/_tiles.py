@@ -14,6 +14,7 @@ from taria.kernels._chain import _tiling
 from taria.kernels._chain._gpu import GpuBlock
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import REDUCTIONS, Access, Chain, Step, digits, extent, offset
+from taria.kernels._chain._tile_search import Leaders, decide
 from taria.kernels._chain._tiling import WARP, Format, Packed
 from taria.lang import Ref, Value
 
@@ -92,12 +93,37 @@ class TileBlock(GpuBlock):
                 self._write(place, {})
 
     def _contract(self, n: int, step: Step) -> None:
-        panels = kl.ceil_div(step.width, self.schedule.columns)
+        panels = kl.ceil_div(self.chain.columns_tried(step), self.schedule.columns)
+        if step.op == "search":
+            self._screen(n, step, panels)
+            return
         is_spread = not self.buffers
         for panel in [self._panel * is_spread] if is_spread or panels == 1 else kl.loop(0, panels):
             self._deliver_sums(n, self._product(n, step, panel), panel)
             if not is_spread:
                 kl.barrier()
+
+    def _screen(self, n: int, step: Step, panels: int) -> None:
+        lengths, size = self._tensors[self._tables[n].tensor + 1], step.detail.access.width
+        leaders = [Leaders() for _ in range(self._shape[0] // 8)]
+        for panel in kl.loop(0, panels):
+            sums = self._product(n, step, panel)
+            for at, column in enumerate(sums.columns):
+                code = panel * self.schedule.columns + self._left + column
+                length = kl.select(code < size, lengths[kl.minimum(code, size)], math.inf)
+                for own, row in zip(leaders, sums.sums, strict=True):
+                    own.offer(kl.fma(row[at].value, -2.0, length), kl.cast(kl.i32, code))
+            kl.barrier()
+        tallies = kl.shared(kl.f32, *_tiling.tally_shape(self.schedule))
+        part = self._left // self._shape[1] * 4 + (self._thread & 3)
+        for at, own in enumerate(leaders):
+            tallies.store(self._top + (self._thread & 31) // 4 + 8 * at, part, 0, value=own.words())
+        first = self._place(kl.full(kl.index, 0))
+        decide(
+            *(tallies, self.buffers[n], (size, extent(step.detail.depth)), lengths[size]),
+            lambda slot, term: self._value(step.inputs[0], self._place(slot, term), {}),
+            lambda code, term: self._read(step, first._replace(column=code), term),
+        )
 
     def _product(self, n: int, step: Step, panel: Value) -> kl.Accumulator:
         (tensor, format), stages = self._tables[n], self.schedule.stages
@@ -255,7 +281,7 @@ def _provided(condition: Value | bool) -> Iterator[None]:
             yield
 
 
-def _split(square: Value) -> list[Value]:
-    """The high part of a number that is not negative, and the rest. That of infinity is 0."""
-    high = kl.bitcast(kl.f32, kl.bitcast(kl.u32, square) & 0xFFFF0000)
-    return [high, kl.maximum(square - high, 0.0)]
+def _split(x: Value) -> list[Value]:
+    """Its high part as bf16, and the rest. That of an infinity is 0."""
+    high = kl.unpack(kl.bf16, kl.pack(kl.bf16, x))
+    return [high, kl.select(abs(high) < math.inf, x - high, 0.0)]

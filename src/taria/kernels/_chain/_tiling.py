@@ -9,6 +9,7 @@ from taria.kernels._chain._block import buffer_type
 from taria.kernels._chain._registers import padded
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import CONTRACTIONS, REDUCTIONS, Chain, Step
+from taria.kernels._chain._tile_search import TALLY_WORDS
 
 WARP = 32
 WIDE_BYTES = 16
@@ -19,7 +20,7 @@ class Format(NamedTuple):
     """How a contraction's operands lie in shared memory.
 
     An f32 can go to the tensor cores as two bf16, its high part and the rest. That is how a
-    16-bit model's GDN takes its squares, which is exact for those of bf16.
+    16-bit model's GDN takes its squares, which is exact for those of bf16, and how a search scores.
 
     Attributes:
         left_parts, right_parts: Into how many each side is split.
@@ -51,7 +52,10 @@ class Format(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """A contraction's weights, by their position among the kernel's tensors."""
+    """A contraction's weights, by their position among the kernel's tensors.
+
+    A codebook's are followed by each codeword's squared length, with the greatest length last.
+    """
 
     tensor: int
     format: Format
@@ -72,6 +76,8 @@ def deliveries(chain: Chain) -> dict[int, int]:
         )
 
     def delivery(first: int) -> int:
+        if steps[first].op == "search":
+            return first
         alive, found = {first}, [first]
         for n, step in enumerate(steps):
             if alive.intersection(step.inputs):
@@ -88,7 +94,8 @@ def deliveries(chain: Chain) -> dict[int, int]:
 def is_written_directly(chain: Chain) -> bool:
     """Whether the last sums go from registers to the result."""
     last = len(chain.steps) - 1
-    return last in deliveries(chain).values() and chain.steps[last].width == chain.result.width
+    is_whole = chain.steps[last].width == chain.result.width and chain.steps[last].op != "search"
+    return is_whole and last in deliveries(chain).values()
 
 
 def kept_steps(chain: Chain) -> list[int]:
@@ -119,13 +126,18 @@ def column_run(chain: Chain, n: int, schedule: Schedule) -> int:
     """
     step, across = chain.steps[deliveries(chain)[n]], schedule.columns // schedule.tile[1]
     wide = min(8 * WIDE_BYTES // kl.Type(step.dtype).bits, 8)
-    return max(2, math.gcd(wide, across // 4, step.width))
+    return max(2, math.gcd(wide, across // 4, step.width))  # A search's width is 1.
 
 
 def slab_shapes(schedule: Schedule, bits: int) -> list[tuple[int, int, int]]:
     """Of the two operands. A spare 16 bytes put rows that are read together in different banks."""
     pitch = (4 * schedule.depth + WIDE_BYTES) * 8 // bits
     return [(schedule.stages, rows, pitch) for rows in (schedule.rows, schedule.columns)]
+
+
+def tally_shape(schedule: Schedule) -> tuple[int, int, int]:
+    """What a search's threads tell each other: four of each warp share a row."""
+    return schedule.rows, 4 * schedule.tile[1], TALLY_WORDS
 
 
 def shared_bytes(chain: Chain, schedule: Schedule, formats: Mapping[int, Format]) -> int:
@@ -138,4 +150,6 @@ def shared_bytes(chain: Chain, schedule: Schedule, formats: Mapping[int, Format]
         sizes.append(schedule.rows * kept_pitch(step) * kept_type(step).bits // 8)
     if any(step.op in REDUCTIONS for step in chain.steps):
         sizes.append(4 * schedule.rows * PARTIAL_PITCH)
+    for _ in (step for step in chain.steps if step.op == "search"):
+        sizes += [4 * math.prod(tally_shape(schedule)), 4 * (schedule.rows + 1)]
     return sum(padded(size, WIDE_BYTES) for size in sizes)

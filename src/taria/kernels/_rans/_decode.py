@@ -1,10 +1,17 @@
-"""Decoding, in one launch. `dsl/_rans/_decode.py` has what it must compute."""
+"""Decoding on a CPU, in one launch. `dsl/_rans/_decode.py` has what it must compute."""
 
 from dataclasses import dataclass
 
 from taria import lang as kl
 from taria.dsl._rans import _format as fmt
-from taria.kernels._rans._lanes import Share, clamp_lane_bits, clamp_unsigned, near, own_share
+from taria.kernels._rans._lanes import (
+    Share,
+    as_rows,
+    clamp_lane_bits,
+    clamp_unsigned,
+    launch,
+    own_share,
+)
 from taria.lang import Ref, Value, i16, i32, u16, u32
 
 
@@ -74,17 +81,21 @@ def rans_decode(
     end: Ref,
     *,
     lanes: int,
-    room: int,
 ) -> None:
-    tables = _Tables(*near(room, firsts, buckets, entries, values))
-    words = data.view(u16)
+    tables, is_batch = _Tables(firsts, buckets, entries, values), bool(start.shape)
+    streams, count = as_rows(indexes, is_batch).shape
+    task = launch(streams, count, lanes)
+    indexes, symbols, start = (
+        as_rows(x, is_batch).row(task.stream) for x in (indexes, symbols, start)
+    )
+    words = data.view(u16).reshape(streams, data.shape[-1] // 2).row(task.stream)
     available = kl.cast(i32, words.size)
-    stream = _Stream(words, available, clamp_unsigned(kl.cast(u32, start[()]) >> 1, available))
+    stream = _Stream(words, available, clamp_unsigned(kl.cast(u32, start[0]) >> 1, available))
     first_word = kl.cast(i32, words.load(kl.minimum(stream.origin, available - 1), count=available))
     lane_bits = clamp_lane_bits(first_word >> 8, indexes.size)
-    is_sound = (first_word == fmt.VERSION | lane_bits << 8) & (start[()] == 2 * stream.origin)
+    is_sound = (first_word == fmt.VERSION | lane_bits << 8) & (start[0] == 2 * stream.origin)
 
-    for share in own_share(indexes.size, lane_bits, lanes):
+    for share in own_share(indexes.size, lane_bits, lanes, task):
         outcome = kl.Variable(kl.full(i32, fmt.BAD_STREAM))
         with kl.when(available > 0) as otherwise:
             is_whole, has_bad_index = _decode(share, stream, lane_bits, tables, indexes, symbols)
@@ -95,7 +106,7 @@ def rans_decode(
             for step in kl.loop(0, share.steps):
                 share.at(step).store(symbols, kl.full(i32 * lanes, 0))
         # As unsigned numbers, the faults are larger than any end.
-        end.view(u32).atomic("max", 0, value=kl.cast(u32, outcome.value))
+        end.view(u32).atomic("max", task.stream, value=kl.cast(u32, outcome.value))
 
 
 def _decode(

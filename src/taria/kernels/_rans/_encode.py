@@ -1,19 +1,21 @@
-"""The three launches of encoding. `dsl/_rans/_encode.py` has what each must compute."""
+"""The three launches of encoding on a CPU. `dsl/_rans/_encode.py` has what each must compute."""
 
 from collections.abc import Iterator
 
 from taria import lang as kl
 from taria.dsl._rans import _format as fmt
 from taria.kernels._rans._lanes import (
+    as_rows,
     clamp_lane_bits,
     clamp_unsigned,
     divide_state,
+    escape_words,
     launch,
     log2,
-    near,
     own_share,
 )
-from taria.lang import Ref, Value, i16, i32, u16, u32
+from taria.kernels._rans._threads import over_block
+from taria.lang import Ref, Value, i32, u16, u32
 
 
 def _look_up(
@@ -22,11 +24,9 @@ def _look_up(
     """A symbol's frequency and first slot, and the number of words that its escape takes."""
     table = clamp_unsigned(table, lows.size - 1)
     first = firsts[table]
-    size, offset = firsts[table + 1] - first - 2, symbol - lows[table]
-    is_listed = kl.cast(u32, offset) < kl.cast(u32, size)
-    is_long = kl.cast(i32, kl.cast(i32, kl.cast(i16, symbol)) != symbol)
-    entry = entries[first + kl.select(is_listed, offset, size + is_long)]
-    return entry >> fmt.PRECISION, entry & fmt.WORD_MASK, kl.select(is_listed, 0, 1 + is_long)
+    escape, number = escape_words(symbol, lows[table], firsts[table + 1] - first - 2)
+    entry = entries[first + number]
+    return entry >> fmt.PRECISION, entry & fmt.WORD_MASK, escape
 
 
 def rans_plan(
@@ -38,24 +38,24 @@ def rans_plan(
     lane_bits: Ref,
     *,
     lane_bytes: int,
+    is_batch: bool,
 ) -> None:
-    kl.programs(1)
-    symbols, indexes = symbols.reshape(symbols.size), indexes.reshape(indexes.size)
-    with kl.when(kl.thread_id()[0] == 0):
-        count = kl.cast(i32, symbols.size)
-        samples, total = kl.minimum(count, fmt.SAMPLES), kl.Variable(kl.full(i32, 0))
-        stride = (count // samples - 1) | 1
-        for number in kl.loop(0, samples):
-            position = kl.cast(i32, number) * stride
-            frequency, _, escape = _look_up(
-                symbols[position], indexes[position], firsts, lows, entries
-            )
-            whole = log2(frequency := kl.cast(i32, frequency))
-            total.value += ((fmt.PRECISION * (1 + escape) + 1 - whole) << 8) - (
-                (frequency << 8) >> whole
-            )
-        payload = (count >> 11) * (total.value // samples)
-        lane_bits[()] = clamp_lane_bits(log2(payload // lane_bytes), count)
+    """For every target: a block takes one stream."""
+    symbols, indexes = as_rows(symbols, is_batch), as_rows(indexes, is_batch)
+    (stream,), (thread, threads) = kl.programs(symbols.shape[0]), kl.thread_id()
+    count = kl.cast(i32, symbols.shape[1])
+    samples, own = kl.minimum(count, fmt.SAMPLES), kl.Variable(kl.full(i32, 0))
+    stride = (count // samples - 1) | 1
+    for number in kl.loop(thread, samples, threads, unroll=4 if kl.on_gpu() else 1):
+        position = stream, kl.cast(i32, number) * stride
+        frequency, _, escape = _look_up(symbols[position], indexes[position], firsts, lows, entries)
+        whole = log2(frequency := kl.cast(i32, frequency))
+        own.value += ((fmt.PRECISION * (1 + escape) + 1 - whole) << 8) - ((frequency << 8) >> whole)
+    payload = (count >> 11) * (over_block("add", own.value) // samples)
+    with kl.when(thread == 0):
+        lane_bits.reshape(lane_bits.size)[stream] = clamp_lane_bits(
+            log2(payload // lane_bytes), count
+        )
 
 
 def _scratch_end(lane: Value, steps: Value) -> Value:
@@ -73,10 +73,14 @@ def rans_code(
     heads: Ref,
     *,
     lanes: int,
-    room: int,
 ) -> None:
-    firsts, lows, entries = near(room, firsts, lows, entries)
-    for share in own_share(symbols.size, lane_bits[()], lanes):
+    is_batch = bool(lane_bits.shape)
+    task = launch(*as_rows(symbols, is_batch).shape, lanes)
+    symbols, indexes, lane_bits, words = (
+        as_rows(each, is_batch).row(task.stream) for each in (symbols, indexes, lane_bits, words)
+    )
+    heads = heads.row(task.stream) if is_batch else heads
+    for share in own_share(symbols.size, lane_bits[0], lanes, task):
         # A lane that does not exist scribbles on word 0, which no other uses.
         end = kl.select(share.exists, _scratch_end(share.lane, share.steps), 1)
         state, cursor = kl.Variable(kl.full(u32 * lanes, fmt.TOTAL)), kl.Variable(end)
@@ -118,18 +122,20 @@ def rans_pack(
     pad: bool,
     lanes: int,
 ) -> None:
-    """A program packs as many lanes as it would code, and its threads share each copy."""
-    group, data = lanes, data.view(u16)
-    thread, block_size = kl.thread_id()
-    program, programs = launch(indexes.size, group)
-    total = 1 << lane_bits[()]
-    steps = ((kl.cast(i32, indexes.size) - 1) >> lane_bits[()]) + 1
+    """A program packs as many lanes as it would code."""
+    group, is_batch = lanes, bool(lane_bits.shape)
+    streams, count = as_rows(indexes, is_batch).shape
+    stream, program, programs = launch(streams, count, group)
+    data = data.view(u16).reshape(streams, data.shape[-1] // 2).row(stream)
+    words, heads = (each.row(stream) if is_batch else each for each in (words, heads))
+    bits = lane_bits.reshape(streams)[stream]
+    total, steps = 1 << bits, ((kl.cast(i32, count) - 1) >> bits) + 1
     spacing = programs // kl.ceil_div(total, group)
     first = program // spacing * group
 
     def spans(start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
-        """Loop over this thread's pieces of a range, with what is left from each on."""
-        for piece in kl.loop(kl.cast(kl.index, start) + thread * lanes, stop, block_size * lanes):
+        """Loop over the pieces of a range, with what is left from each on."""
+        for piece in kl.loop(start, stop, lanes):
             yield piece, kl.cast(kl.index, stop) - piece
 
     def put(position: Value, value: Value, left: Value) -> None:
@@ -145,20 +151,19 @@ def rans_pack(
             is_faulty.value |= heads[lane, 1] < 0
             end.value += kl.maximum(heads[lane, 1], 0)
             cursor.value = kl.select(kl.cast(i32, lane) < first, end.value, cursor.value)
-        with kl.when((thread == 0) & (first == 0)):
-            data[0] = kl.cast(u16, fmt.VERSION | lane_bits[()] << 8)
-            length[()] = kl.select(is_faulty.value, fmt.BAD_INDEX, 2 * end.value)
+        with kl.when(first == 0):
+            data[0] = kl.cast(u16, fmt.VERSION | (bits << 8))
+            length.reshape(streams)[stream] = kl.select(
+                is_faulty.value, fmt.BAD_INDEX, 2 * end.value
+            )
 
         for lane in kl.loop(first, kl.minimum(first + group, total)):
             stop = cursor.value + kl.maximum(heads[lane, 1], 0)
             shift = kl.cast(kl.index, _scratch_end(kl.cast(i32, lane), steps) - stop)
             for position, left in spans(cursor.value, stop):
                 put(position, words.load(position + shift, lanes=lanes, count=left), left)
-            with kl.when(thread == 0):
-                for number, half in enumerate(
-                    (heads[lane, 0], heads[lane, 0] >> 16, stop, stop >> 16)
-                ):
-                    data[1 + fmt.HEADER_WORDS * lane + number] = kl.cast(u16, half)
+            for number, half in enumerate((heads[lane, 0], heads[lane, 0] >> 16, stop, stop >> 16)):
+                data[1 + fmt.HEADER_WORDS * lane + number] = kl.cast(u16, half)
             cursor.value = stop
         if pad:
             rest = kl.ceil_div(kl.cast(i32, data.size) - end.value, kl.ceil_div(total, group))

@@ -1,8 +1,9 @@
-"""Sharing a stream's lanes among threads."""
+"""Arithmetic on lanes, and sharing a stream's lanes among a CPU's cores."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from taria import lang as kl
 from taria.dsl._rans import _format as fmt
@@ -35,16 +36,39 @@ def divide_state(state: kl.Value, frequency: kl.Value) -> kl.Value:
     return kl.cast(kl.u32, guess + kl.cast(kl.i32, rest >= frequency) - kl.cast(kl.i32, rest < 0))
 
 
-def launch(count: Any, per_program: int) -> tuple[kl.Value, kl.Value]:
-    """This program's number, and how many there are: enough for the most lanes there can be."""
-    total = kl.ceil_div(kl.minimum(fmt.most_lanes(count), 1 << fmt.MOST_LANE_BITS), per_program)
-    (program,) = kl.programs(total)
-    return kl.cast(kl.i32, program), kl.cast(kl.i32, total)
+def escape_words(symbol: kl.Value, low: kl.Value, values: kl.Value) -> tuple[kl.Value, kl.Value]:
+    """How many words a symbol's escape takes, and its entry in a table of so many values."""
+    is_listed = kl.cast(kl.u32, symbol - low) < kl.cast(kl.u32, values)
+    is_long = kl.cast(kl.i32, kl.cast(kl.i32, kl.cast(kl.i16, symbol)) != symbol)
+    return kl.select(is_listed, 0, 1 + is_long), kl.select(
+        is_listed, symbol - low, values + is_long
+    )
+
+
+def as_rows(tensor: kl.Ref, is_batch: bool) -> kl.Ref:
+    """With one row for each stream."""
+    streams, *rest = tensor.shape if is_batch else (1, *tensor.shape)
+    return tensor.reshape(streams, math.prod(rest))
+
+
+class Task(NamedTuple):
+    """A CPU's program. A stream has enough of them for the most lanes that it can have."""
+
+    stream: Any
+    program: kl.Value
+    programs: kl.Value
+
+
+def launch(streams: Any, count: Any, lanes: int) -> Task:
+    total = kl.ceil_div(kl.minimum(fmt.most_lanes(count), 1 << fmt.MOST_LANE_BITS), lanes)
+    is_single = isinstance(streams, int) and streams == 1
+    stream, program = [0, *kl.programs(total)] if is_single else kl.programs(streams, total)
+    return Task(stream, kl.cast(kl.i32, program), kl.cast(kl.i32, total))
 
 
 @dataclass(frozen=True)
 class Share:
-    """The lanes of one thread. In a stream with fewer lanes than a vector, some do not exist."""
+    """The lanes of one program. In a stream with fewer lanes than a vector, some do not exist."""
 
     lane: kl.Value
     exists: kl.Value
@@ -60,7 +84,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Step:
-    """The consecutive symbols that a thread's lanes take at one step."""
+    """The consecutive symbols that a program's lanes take at one step."""
 
     _position: kl.Value
     _left: kl.Value
@@ -93,36 +117,14 @@ def _iota(lanes: int) -> kl.Value:
     return kl.cast(kl.i32, kl.stack(range(lanes)))
 
 
-def own_share(count: Any, lane_bits: kl.Value, lanes: int) -> Iterator[Share]:
-    """Launch the kernel, and run the loop's body if this thread has any lanes."""
-    thread, block_size = kl.thread_id()
-    program, programs = launch(count, block_size * lanes)
-    # A CPU hands neighbouring programs to one core, so spread out the few that have work.
-    spacing = programs // kl.ceil_div(1 << lane_bits, block_size * lanes)
-    first = (program // spacing * block_size + kl.cast(kl.i32, thread)) * lanes
-    with kl.when((program % spacing == 0) & (first < 1 << lane_bits)):
+def own_share(count: Any, lane_bits: kl.Value, lanes: int, task: Task) -> Iterator[Share]:
+    """Run the loop's body if this task has any lanes."""
+    # Neighbouring programs go to one core, so spread out the few that have work.
+    spacing = task.programs // kl.ceil_div(1 << lane_bits, lanes)
+    first = task.program // spacing * lanes
+    with kl.when((task.program % spacing == 0) & (first < 1 << lane_bits)):
         count, width_bits = kl.cast(kl.i32, count), kl.minimum(lane_bits, fmt.GROUP_BITS)
         steps, width = ((count - 1) >> lane_bits) + 1, 1 << width_bits
         origin = (first >> width_bits) * steps * width + (first & (width - 1))
         lane = first + _iota(lanes)
         yield Share(lane, lane < 1 << lane_bits, steps, count, width, origin)
-
-
-def near(room: int, *tables: kl.Ref) -> list[kl.Ref]:
-    """The tables, with as many as fit `room` bytes copied into a GPU's shared memory.
-
-    Symbols and indexes are read in coalesced rows, but these at random, on each step.
-    """
-    thread, block_size = kl.thread_id()
-    found = list(tables)
-    known = [n for n, table in enumerate(tables) if isinstance(table.size, int)]
-    for n in sorted(known, key=lambda n: tables[n].size):
-        table = tables[n]
-        if (room := room - 4 * table.size) >= 0:
-            found[n] = kl.shared(table.type if table.type.bits == 32 else kl.i32, *table.shape)
-            for position in kl.loop(thread, table.size, block_size):
-                word = kl.cast(found[n].type, table.reshape(table.size)[position])
-                found[n].reshape(table.size)[position] = word
-    if found != list(tables):
-        kl.barrier()
-    return found

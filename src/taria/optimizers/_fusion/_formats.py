@@ -4,7 +4,7 @@ import numpy as np
 from jax import lax
 
 from taria.dsl import bf16, f16
-from taria.kernels._chain._steps import Chain, Step
+from taria.kernels._chain._steps import CONTRACTIONS, Chain, Step
 from taria.kernels._chain._tiling import Format
 from taria.optimizers._fusion._site import Site, stored
 from taria.runtime._types import dtype_name
@@ -15,12 +15,11 @@ _HALVES = ("bf16", "f16")
 
 def formats(site: Site) -> dict[int, Format]:
     steps = enumerate(site.chain.steps)
-    return {n: _format(site, step) for n, step in steps if step.op in ("conv", "dense")}
+    return {n: _format(site, step) for n, step in steps if step.op in CONTRACTIONS}
 
 
 def weights_of(site: Site, step: Step) -> Value:
-    assert step.op == "dense" or site.weights
-    return site.weights if step.op == "conv" else site.tensors[step.detail.tensor]  # type: ignore[return-value]
+    return site.inputs[-1 if step.op == "conv" else step.detail.tensor]
 
 
 def operand_types(site: Site, step: Step) -> tuple[str, str]:
@@ -39,6 +38,8 @@ def operand_types(site: Site, step: Step) -> tuple[str, str]:
 
 def _format(site: Site, step: Step) -> Format:
     (left, right), has_cores = operand_types(site, step), site.target._has_tensor_cores
+    if step.op == "search":
+        return Format("bf16", left_parts=2, right_parts=2)
     if step.dtype == "i32":
         return Format("i8" if left == right == "i8" else "i16")
     if has_cores and left == right and left in _HALVES:

@@ -25,6 +25,7 @@ _MODEST_MEMORY = 192  # Bytes a thread. With more, a core holds too few threads 
 # Each block reads all the weights. This also bounds a thread's loops, for software Vulkan.
 _MOST_WEIGHTS = 1 << 21
 _MIN_TILED = 16
+_MIN_TILED_SEARCH = 1 << 26  # Multiply-adds. With fewer, latency decides.
 
 
 def gpu_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
@@ -44,6 +45,8 @@ def suits_tiles(site: Site) -> bool:
     """A convolution does, and so does a dense layer with enough rows that share its weights."""
     if not may_tile(site) or (leaves_to_matrix_cores(site) and site.root.type.is_static):
         return False
+    if any(step.op in ("search", "lookup") for step in site.chain.steps):
+        return site.rows * _weights(site.chain) >= _MIN_TILED_SEARCH
     dense = [step for step in site.chain.steps if step.op == "dense"]
     is_large = any(min(_depth(step), step.width) >= _MIN_TILED for step in dense)
     return bool(site.convolution) or (
@@ -53,9 +56,8 @@ def suits_tiles(site: Site) -> bool:
 
 def _scalar_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
     products = [step for step in site.chain.steps if step.op in CONTRACTIONS]
-    weights = sum(_depth(step) * site.chain.columns_tried(step) for step in products)
     has_integers = any(step.op != "search" and step.dtype != "f32" for step in products)
-    if not products or has_integers or weights > _MOST_WEIGHTS:
+    if not products or has_integers or _weights(site.chain) > _MOST_WEIGHTS:
         return {}
     costs = {}
     for schedule in _candidates(site, limits):
@@ -105,6 +107,11 @@ def _saves_work(site: Site) -> bool:
     heavy, conv = [step.op for step in site.chain.steps if step.is_heavy], site.convolution
     has_holes = conv is not None and any(axis.input_dilation > 1 for axis in conv.axes)
     return len(heavy) > 1 or "search" in heavy or has_holes
+
+
+def _weights(chain: Chain) -> int:
+    products = (step for step in chain.steps if step.op in CONTRACTIONS)
+    return sum(_depth(step) * chain.columns_tried(step) for step in products)
 
 
 def _depth(step: Step) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from taria.kernels._chain._registers import lanes_for
@@ -49,6 +50,8 @@ def fused_node(site: Site, schedule: Schedule, inputs: Sequence[Value]) -> Node:
         plain = weights[0] if step.op == "conv" else tensors[step.detail.tensor]
         layout = _slicing(site.chain, n, format, schedule)
         packed += apply(partial(pack_slices, layout=layout), [stored(plain)], None)
+        if step.op == "search":
+            packed += apply(_lengths, [plain], None)
     operands = (*tensors, *packed, *weights)
     original, own = site.graph(site.inputs), len(site.tensors)
 
@@ -77,10 +80,15 @@ def _panels(step: Step, tensors: Sequence[Value], schedule: Schedule) -> list[Va
     return apply(pack, [stored(tensors[tensor])], None)
 
 
+def _lengths(codebook: Array) -> Array:
+    squares = jnp.square(codebook).sum(axis=1)
+    return jnp.append(squares, jnp.sqrt(squares.max()))
+
+
 def _slicing(chain: Chain, n: int, format: Format, schedule: Schedule) -> Slicing:
     step = chain.steps[n]
     cut = format, schedule.columns, format.terms(schedule), column_run(chain, n, schedule)
-    if step.op == "dense":
+    if step.op != "conv":
         _, access, depth = step.detail
         groups = access.rows[:-1] if step.detail.varies else ()
         digits = tuple((size, stride, 1) for size, stride in depth or ((1, 0),))

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from taria import lang as kl
 from taria.kernels._chain import _tiling
 from taria.kernels._chain._schedule import Schedule
-from taria.kernels._chain._steps import Step, extent
+from taria.kernels._chain._steps import CONTRACTIONS, Step, extent
 from taria.kernels._chain._tiling import WARP, Format
 from taria.optimizers._fusion._formats import formats, operand_types
 from taria.optimizers._fusion._site import Site
 from taria.targets import GpuLimits
 
 # A CUDA module also runs on later GPUs, and some of those have no more for a block.
-_MAX_SHARED = 99 << 10
+MAX_SHARED = 99 << 10
 _WARPS = ((1, 1), (2, 1), (1, 2), (4, 1), (2, 2), (1, 4), (8, 1), (4, 2), (2, 4))
 _WARP_ROWS, _WARP_COLUMNS = (16, 32, 48, 64), (8, 16, 32, 48, 64, 80)
 _PIPELINES = ((8, 2), (16, 2), (16, 3), (16, 4), (32, 2), (32, 3), (32, 4))  # Words, and stages.
@@ -32,15 +32,16 @@ def tile_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
     own, costs = formats(site), {}
     for schedule in _candidates(site, own, limits):
         memory = _tiling.shared_bytes(site.chain, schedule, own)
-        if memory <= min(limits.shared_mem, _MAX_SHARED):
+        if memory <= min(limits.shared_mem, MAX_SHARED):
             costs[schedule] = _cycles(site, own, schedule, memory)
     return costs
 
 
 def may_tile(site: Site) -> bool:
     steps = site.chain.steps
-    products = [step for step in steps if step.op in ("conv", "dense")]
-    if not products or any(step.op in ("search", "lookup") for step in steps):
+    products = [step for step in steps if step.op in CONTRACTIONS]
+    searches = any(step.op == "search" for step in steps)
+    if not products or (searches and not site.target._has_tensor_cores):
         return False
     # All the matrices that vary must do so together, since a block has one number for them.
     spans = [step.detail.access.rows[-1][0] for step in products if _varies(step)]
@@ -64,7 +65,7 @@ def _unit(site: Site, format: Format) -> str:
 
 
 def _candidates(site: Site, own: Mapping[int, Format], limits: GpuLimits) -> Iterator[Schedule]:
-    widest = max(site.chain.steps[n].width for n in own)
+    widest = max(site.chain.columns_tried(site.chain.steps[n]) for n in own)
     most_sums = _MAX_SUMS[all(_unit(site, each) != "plain" for each in own.values())]
     least_words = 16 if any(f.left_parts > 1 or f.element == "i16" for f in own.values()) else 8
     for (down, across), rows, columns in itertools.product(_WARPS, _WARP_ROWS, _WARP_COLUMNS):
@@ -103,7 +104,7 @@ def _cycles(site: Site, own: Mapping[int, Format], schedule: Schedule, memory: i
     busy = waiting = 0.0
     for n, format in own.items():
         step, terms = chain.steps[n], format.terms(schedule)
-        panels = kl.ceil_div(step.width, columns) / apart
+        panels = kl.ceil_div(chain.columns_tried(step), columns) / apart
         slices = panels * kl.ceil_div(_depth(step), terms)
         work = rows * columns * terms * len(format.pairs) / _RATES[_unit(site, format)]
         loads = warps * (rows / down + columns / across) * schedule.depth / 32

@@ -1,0 +1,76 @@
+"""Tables in a form that is small enough for a GPU's shared memory.
+
+A decoder finds an entry through a *guide*. Its buckets are runs of slots, and each names three
+entries in a row, which nearly always hold the slot. Frequencies fall towards a table's two ends,
+so buckets narrow there too: they are numbered as floats are, by the distance from the nearer end.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from taria.dsl._rans._format import TOTAL
+
+WINDOW = 3
+NEAREST = 256  # Added to a distance. Within so many slots of an end, buckets narrow no further.
+NEAREST_BITS = int(np.float32(NEAREST).view(np.int32))
+SHIFT_BITS = 5
+_MANTISSA = 23
+_ENTRIES_PER_BUCKET = 20  # Of a table, for each bucket in an octave of distances.
+_MAX_BUCKETS = 24 << 10
+
+
+class Compact(NamedTuple):
+    """Each array is a multiple of 16 bytes long.
+
+    Attributes:
+        summaries: For each table its first entry, its number of entries, its first value, and
+            its first bucket, shifted left by `SHIFT_BITS`, plus the shift that numbers a bucket.
+        edges: Each entry's first slot. The 0 after a table's last also stands for 2^16.
+        guide: For each bucket, the first of its three entries, counted within its table.
+    """
+
+    summaries: NDArray[np.int32]
+    edges: NDArray[np.uint16]
+    guide: NDArray[np.uint16]
+
+
+def compact(frequencies: Sequence[NDArray[np.int32]], lows: NDArray[np.int32]) -> Compact:
+    sizes = np.array(list(map(len, frequencies)))
+    bits = np.clip([(int(n) // _ENTRIES_PER_BUCKET).bit_length() for n in sizes], 2, 8)
+    while bits.any() and sum(len(_buckets(int(n))[0]) for n in bits) > _MAX_BUCKETS:
+        bits = np.maximum(bits - 1, 0)
+    ends = [row.cumsum() for row in frequencies]
+    guides = [_guide(own, int(n)) for own, n in zip(ends, bits, strict=True)]
+    starts = np.cumsum([0, *map(len, guides[:-1])])
+    columns = sizes.cumsum() - sizes, sizes, lows, (starts << SHIFT_BITS) + _MANTISSA - bits
+    edges = [own - row for own, row in zip(ends, frequencies, strict=True)]
+    return Compact(np.stack(columns, 1).astype(np.int32), _joined(edges), _joined(guides))
+
+
+@cache
+def _buckets(bits: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The first and last slot of each. Those of the two ends alternate."""
+    distances = np.arange(TOTAL // 2)
+    numbers = (distances + NEAREST).astype(np.float32).view(np.int32) - NEAREST_BITS
+    near = np.unique(numbers >> (_MANTISSA - bits), return_index=True)[1]
+    far = np.append(near[1:], len(distances)) - 1
+    return np.stack([near, TOTAL - 1 - far], 1).ravel(), np.stack(
+        [far, TOTAL - 1 - near], 1
+    ).ravel()
+
+
+def _guide(ends: NDArray[Any], bits: int) -> NDArray[Any]:
+    """The entries about the bucket's middle."""
+    low, high = _buckets(bits)
+    first, middle, last = np.searchsorted(ends, [low, (low + high) // 2, high], "right")
+    inside = np.maximum(np.minimum(middle - 1, last + 1 - WINDOW), first)
+    return np.minimum(inside, len(ends) - WINDOW)
+
+
+def _joined(rows: Sequence[NDArray[Any]]) -> NDArray[np.uint16]:
+    flat = np.concatenate(rows).astype(np.uint16)
+    return np.pad(flat, (0, 8 - len(flat) % 8))
