@@ -15,12 +15,9 @@ from numpy.typing import NDArray
 from taria.dsl._rans._format import TOTAL
 
 WINDOW = 3
-NEAREST = 256  # Added to a distance. Within so many slots of an end, buckets narrow no further.
-NEAREST_BITS = int(np.float32(NEAREST).view(np.int32))
 SHIFT_BITS = 5
-_MANTISSA = 23
-_ENTRIES_PER_BUCKET = 20  # Of a table, for each bucket in an octave of distances.
-_MAX_BUCKETS = 24 << 10
+MANTISSA = 23
+_ENTRIES_PER_BUCKET = 16  # Of a table, for each bucket in an octave of distances.
 
 
 class Compact(NamedTuple):
@@ -28,7 +25,8 @@ class Compact(NamedTuple):
 
     Attributes:
         summaries: For each table its first entry, its number of entries, its first value, and
-            its first bucket, shifted left by `SHIFT_BITS`, plus the shift that numbers a bucket.
+            where a bucket numbered 0 would lie, shifted left by `SHIFT_BITS`, plus the shift that
+            makes a bucket's number of a float.
         edges: Each entry's first slot. The 0 after a table's last also stands for 2^16.
         guide: For each bucket, the first of its three entries, counted within its table.
     """
@@ -40,23 +38,25 @@ class Compact(NamedTuple):
 
 def compact(frequencies: Sequence[NDArray[np.int32]], lows: NDArray[np.int32]) -> Compact:
     sizes = np.array(list(map(len, frequencies)))
-    bits = np.clip([(int(n) // _ENTRIES_PER_BUCKET).bit_length() for n in sizes], 2, 8)
-    while bits.any() and sum(len(_buckets(int(n))[0]) for n in bits) > _MAX_BUCKETS:
-        bits = np.maximum(bits - 1, 0)
+    bits = np.clip([(int(n) // _ENTRIES_PER_BUCKET).bit_length() for n in sizes], 1, 10)
     ends = [row.cumsum() for row in frequencies]
     guides = [_guide(own, int(n)) for own, n in zip(ends, bits, strict=True)]
-    starts = np.cumsum([0, *map(len, guides[:-1])])
-    columns = sizes.cumsum() - sizes, sizes, lows, (starts << SHIFT_BITS) + _MANTISSA - bits
+    starts = np.cumsum([0, *map(len, guides[:-1])]) - 2 * _number(0, bits)
+    columns = sizes.cumsum() - sizes, sizes, lows, (starts << SHIFT_BITS) + MANTISSA - bits
     edges = [own - row for own, row in zip(ends, frequencies, strict=True)]
     return Compact(np.stack(columns, 1).astype(np.int32), _joined(edges), _joined(guides))
+
+
+def _number(distance: Any, bits: Any) -> NDArray[Any]:
+    """Of its bucket, with 2^bits in each octave. What is added makes the narrowest two slots wide."""
+    return np.asarray(distance + (2 << bits), np.float32).view(np.int32) >> (MANTISSA - bits)
 
 
 @cache
 def _buckets(bits: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """The first and last slot of each. Those of the two ends alternate."""
     distances = np.arange(TOTAL // 2)
-    numbers = (distances + NEAREST).astype(np.float32).view(np.int32) - NEAREST_BITS
-    near = np.unique(numbers >> (_MANTISSA - bits), return_index=True)[1]
+    near = np.unique(_number(distances, bits), return_index=True)[1]
     far = np.append(near[1:], len(distances)) - 1
     return np.stack([near, TOTAL - 1 - far], 1).ravel(), np.stack(
         [far, TOTAL - 1 - near], 1

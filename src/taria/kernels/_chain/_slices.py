@@ -76,7 +76,10 @@ def pack_slices(weights: Array, layout: Slicing) -> Array:
     """[variant, panel, slice, column, its terms]. A module does this once for constant weights."""
 
     def pack_slices(weights: Array, *, slicing: str) -> Array:
-        point = list(jnp.indices(layout.shape, jnp.int32, sparse=True))
+        point = [
+            jnp.arange(size, dtype=jnp.int32).reshape(size, *[1] * (5 - axis))
+            for axis, size in enumerate(layout.shape)
+        ]
         position, exists = layout.locate(point, _array_digits, jnp.maximum)
         values = jnp.where(exists, jnp.take(weights.ravel(), position, mode="clip"), 0)
         if layout.format.right_parts > 1:

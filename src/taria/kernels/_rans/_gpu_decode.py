@@ -1,22 +1,21 @@
 """Decoding on a GPU, in one launch. `dsl/_rans/_decode.py` has what it must compute."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from taria import lang as kl
 from taria.dsl._rans import _compact
 from taria.dsl._rans import _format as fmt
 from taria.kernels._rans._lanes import as_rows, clamp_lane_bits, clamp_unsigned
-from taria.kernels._rans._threads import CHUNK, RING, Block, Lane
+from taria.kernels._rans._threads import CHUNK, RING, TWO_TO_23, Block, Lane
 from taria.lang import Ref, Value, f32, i16, i32, u16, u32
-
-_TWO_TO_23 = 0x4B000000  # As an f32. A small integer in its low bits is added to it.
 
 
 class _Entry(NamedTuple):
     number: Value  # Within its table.
     start: Value
-    stop: Value
+    frequency: Value
 
 
 @dataclass(frozen=True)
@@ -29,20 +28,26 @@ class _Table:
     buckets: Value
 
     def guess(self, slot: Value) -> tuple[_Entry, Value]:
-        """The entry that the guide leads to, and whether that holds the slot."""
+        """The entry that the guide leads to, and whether that holds the slot.
+
+        The long escape never does, since its end is stored as 0. It is left to `search`.
+        """
         side = slot >> (fmt.PRECISION - 1)
         distance = kl.minimum(slot, fmt.WORD_MASK - slot)
-        near = kl.bitcast(f32, distance | _TWO_TO_23) - float(2**23 - _compact.NEAREST)
-        bucket = (kl.bitcast(i32, near) - _compact.NEAREST_BITS) >> self.buckets
-        number = kl.cast(i32, self.guide[(self.buckets >> _compact.SHIFT_BITS) + side + 2 * bucket])
-        at = kl.cast(kl.index, self.first + number)
-        *starts, stop = (kl.cast(i32, self.edges[at + n]) for n in range(_compact.WINDOW + 1))
-        stops = [*starts[1:], _unwrapped(stop)]
-        found = _Entry(number, starts[0], stops[0])
-        for n in range(1, _compact.WINDOW):
-            later = _Entry(number + n, starts[n], stops[n])
+        added = kl.full(i32, 2 << _compact.MANTISSA) >> self.buckets  # A shift reads five bits.
+        near = kl.bitcast(f32, distance | TWO_TO_23) - kl.cast(f32, 2**23 - added)
+        bucket = kl.cast(kl.index, kl.bitcast(u32, near) >> kl.cast(u32, self.buckets))
+        base = kl.cast(kl.index, (self.buckets >> _compact.SHIFT_BITS) + side)
+        number = kl.cast(i32, self.guide[base + 2 * bucket])
+        at = kl.cast(kl.index, self.first) + kl.cast(kl.index, number)
+        edges = [kl.cast(i32, self.edges[at + n]) for n in range(_compact.WINDOW + 1)]
+        found, *others = (
+            _Entry(number + n, start, stop - start)
+            for n, (start, stop) in enumerate(pairwise(edges))
+        )
+        for later in others:
             found = _Entry(*map(kl.select, [slot >= later.start] * 3, later, found))
-        return found, (slot >= starts[0]) & (slot < stops[-1])
+        return found, (slot >= edges[0]) & (slot - found.start < found.frequency)
 
     def search(self, slot: Value) -> _Entry:
         bits = min(self.edges.size.bit_length(), fmt.PRECISION)
@@ -52,11 +57,7 @@ class _Table:
             tried = kl.minimum(found.value + step, self.first + self.size - 1)
             found.value = kl.select(kl.cast(i32, self.edges[tried]) <= slot, tried, found.value)
         start, stop = (kl.cast(i32, self.edges[found.value + n]) for n in (0, 1))
-        return _Entry(found.value - self.first, start, _unwrapped(stop))
-
-
-def _unwrapped(stop: Value) -> Value:
-    return ((stop - 1) & fmt.WORD_MASK) + 1
+        return _Entry(found.value - self.first, start, (stop - start) & fmt.WORD_MASK)
 
 
 class _Stream:
@@ -86,39 +87,38 @@ class _Stream:
 
 
 class _Reader:
-    """A lane's words. At the start of each round, the ring has all that the round may take.
-
-    It counts from the last multiple of 16 bytes before the stream's row.
-    """
+    """A lane's words, in a ring. It counts from the last multiple of 16 bytes before their row."""
 
     def __init__(self, block: Block, stream: _Stream, position: Value) -> None:
         self._block, self._stream = block, stream
         self._skew = kl.cast(i32, stream.base & (CHUNK - 1))
         self.cursor, self._fetched = (kl.Variable(position + self._skew) for _ in range(2))
-        self.jump(position)
 
     @property
     def position(self) -> Value:
         return self.cursor.value - self._skew
 
-    def peek(self) -> Value:
-        ring, *at = self._block.ring(self.cursor.value)
+    def peek(self, ahead: int) -> Value:
+        ring, *at = self._block.ring(self.cursor.value + ahead)
         return kl.cast(u32, ring.load(*at))
 
-    def jump(self, position: Value) -> None:
-        kl.wait_copies()
-        self.cursor.value = position + self._skew
+    def refill(self) -> None:
+        """The ring then has as many words as a round can take."""
         self._fetched.value = self.cursor.value & -CHUNK
+        kl.wait_copies()
         for _ in range(RING // CHUNK):
             self._fetch()
         kl.commit_copies()
         kl.wait_copies()
 
-    def start_round(self) -> None:
+    def top_up(self) -> Value:
+        """Start to bring more words for the next round. It gives the end of those for this one."""
         kl.wait_copies()
+        limit = self._fetched.value
         with kl.when(self._fetched.value - self.cursor.value <= RING - CHUNK):
             self._fetch()
         kl.commit_copies()
+        return limit
 
     def _fetch(self) -> None:
         stream, position = self._stream, self._fetched.value - self._skew
@@ -170,16 +170,21 @@ class _Decoder:
         after_previous = stream.end_of(kl.maximum(lane.number - 1, 0))
         first = kl.select(lane.number == 0, stream.header(1 << lane.lane_bits), after_previous)
         self._reader = _Reader(block, stream, first)
-        self._state = kl.Variable(stream.pair(stream.header(lane.number)))
+        # The state's halves are kept apart, since the next look-up waits only for the low one.
+        halves = (stream.word(stream.header(lane.number) + n) for n in (0, 1))
+        self._state = kl.Variable(kl.cast(i32, kl.stack(list(halves))))
         self.worst_index = kl.Variable(kl.full(u32, 0))
 
     def is_whole(self) -> Value:
         position, stream = self._reader.position, self._stream
         is_used_up = (position == stream.end_of(self._lane.number)) & (position <= stream.available)
-        return is_used_up & (self._state.value == fmt.TOTAL)
+        return is_used_up & (self._slot == 0) & (self._state.value[1] == 1)
 
     def run(self, indexes: Ref, symbols: Ref) -> None:
-        lane, last = self._lane, kl.cast(i32, indexes.size) - 1
+        """A round first goes ahead with no branch, trusting the guide and the ring. If either fell
+        short, it is done again with care.
+        """
+        lane, reader, last = self._lane, self._reader, kl.cast(i32, indexes.size) - 1
 
         def positions(first_step: Value) -> list[Value]:
             return [lane.origin + (first_step + n) * lane.width for n in range(CHUNK)]
@@ -187,19 +192,40 @@ class _Decoder:
         def fetch(first_step: Value) -> Value:
             return indexes[kl.minimum(kl.stack(positions(first_step)), last)]
 
-        ahead, whole = kl.Variable(fetch(kl.full(i32, 0))), lane.steps & -CHUNK
-        for first in kl.loop(0, whole, CHUNK):
-            first = kl.cast(i32, first)
-            tables = list(map(self._table, ahead.value))
-            ahead.value = fetch(first + CHUNK)
-            self._reader.start_round()
-            for position, table in zip(positions(first), tables, strict=True):
-                symbols[position] = self._step(table)
+        ahead = kl.Variable(fetch(kl.full(i32, 0)))
+        reader.refill()
+        for first in kl.loop(0, lane.steps, CHUNK):
+            first, state, cursor = kl.cast(i32, first), self._state.value, reader.cursor.value
+            is_done = kl.Variable(False)
+            with kl.when(first + CHUNK <= lane.steps):
+                limit, is_right = reader.top_up(), kl.full(kl.boolean, True)
+                tables = list(map(self._table, ahead.value))
+                ahead.value = fetch(first + CHUNK)
+                for position, table in zip(positions(first), tables, strict=True):
+                    entry, holds_slot = table.guess(self._slot)
+                    symbols[position], is_right = self._step(table, entry), is_right & holds_slot
+                is_done.value = is_right & (reader.cursor.value <= limit)
+            with kl.when(~is_done.value):
+                self._state.value, reader.cursor.value = state, cursor
+                self._careful_round(first, indexes, symbols)
         kl.wait_copies()
-        for step in kl.loop(whole, lane.steps):
+
+    def _careful_round(self, first: Value, indexes: Ref, symbols: Ref) -> None:
+        lane = self._lane
+        self._reader.refill()
+        for step in kl.loop(first, kl.minimum(first + CHUNK, lane.steps)):
             position = lane.origin + kl.cast(i32, step) * lane.width
-            symbols[position] = self._step(self._table(indexes[position]))
-        kl.wait_copies()
+            table = self._table(indexes[position])
+            guess, is_right = table.guess(self._slot)
+            entry = kl.Variable(kl.stack(guess))
+            with kl.when(~is_right):
+                entry.value = kl.stack(table.search(self._slot))
+            symbols[position] = self._step(table, _Entry(*entry.value))
+        self._reader.refill()
+
+    @property
+    def _slot(self) -> Value:
+        return self._state.value[0]
 
     def _table(self, index: Value) -> _Table:
         self.worst_index.value = kl.maximum(self.worst_index.value, kl.cast(u32, index))
@@ -208,26 +234,15 @@ class _Decoder:
             self._edges, self._guide, *self._summaries.load(number, 0, lanes=4, aligned=True)
         )
 
-    def _step(self, table: _Table) -> Value:
-        """It goes ahead on the guess. One branch mends a wrong one, and reads an escaped value."""
-        reader, state = self._reader, self._state.value
-        cursor, word, slot = reader.cursor.value, reader.peek(), kl.cast(i32, state & fmt.WORD_MASK)
-
-        def advance(entry: _Entry) -> Value:
-            frequency, rest = (kl.cast(u32, n - entry.start) for n in (entry.stop, slot))
-            rest += frequency * (state >> fmt.PRECISION)
-            self._state.value = kl.select(rest < fmt.TOTAL, (rest << 16) | word, rest)
-            reader.cursor.value = cursor + kl.cast(i32, rest < fmt.TOTAL)
-            return table.low + entry.number
-
-        guess, is_right = table.guess(slot)
-        symbol, short_escape = kl.Variable(advance(guess)), table.size - 2
-        with kl.when(~is_right | (guess.number >= short_escape)):
-            symbol.value = advance(entry := table.search(slot))
-            with kl.when(entry.number >= short_escape):
-                raw, is_long = self._stream.pair(reader.position), entry.number > short_escape
-                symbol.value = kl.select(
-                    is_long, kl.cast(i32, raw), kl.cast(i32, kl.cast(i16, raw))
-                )
-                reader.jump(reader.position + 1 + kl.cast(i32, is_long))
-        return symbol.value
+    def _step(self, table: _Table, entry: _Entry) -> Value:
+        reader, words = self._reader, [self._reader.peek(n) for n in range(3)]
+        rest = kl.cast(u32, entry.frequency * self._state.value[1] + (self._slot - entry.start))
+        is_low, halves = rest < fmt.TOTAL, kl.stack([rest & fmt.WORD_MASK, rest >> 16])
+        self._state.value = kl.cast(i32, kl.select(is_low, kl.stack([words[0], rest]), halves))
+        escape = kl.maximum(entry.number + 3 - table.size, 0)  # The words that its value takes.
+        reader.cursor.value += kl.cast(i32, is_low) + escape
+        low, high = (kl.select(is_low, words[n + 1], words[n]) for n in (0, 1))
+        value = kl.select(
+            escape == 1, kl.cast(i32, kl.cast(i16, low)), kl.cast(i32, low | (high << 16))
+        )
+        return kl.select(escape == 0, table.low + entry.number, value)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from taria import lang as kl
 from taria.dsl._rans import _format as fmt
 from taria.kernels._rans._lanes import as_rows, clamp_unsigned, escape_words
-from taria.kernels._rans._threads import CHUNK, Block, Lane, over_block
-from taria.lang import Ref, Value, i32, u16, u32
+from taria.kernels._rans._threads import CHUNK, TWO_TO_23, Block, Lane, over_block
+from taria.lang import Ref, Value, f32, i32, u16, u32
 
 _PACKED_SYMBOLS = 8192  # For each block that packs.
 
@@ -15,6 +15,7 @@ class _Coded(NamedTuple):
     symbol: Value
     start: Value
     frequency: Value
+    inverse: Value  # Of the frequency, to 20 bits.
     escape: Value  # The words that its value takes.
 
 
@@ -95,14 +96,21 @@ class _Encoder:
         escape, entry = escape_words(symbol, low, size - 2)
         at = kl.cast(kl.index, first + entry)
         start, stop = (kl.cast(u32, self._edges[at + n]) for n in (0, 1))
-        return _Coded(symbol, start, (stop - start) & fmt.WORD_MASK, escape)
+        root = kl.rsqrt(kl.cast(f32, frequency := (stop - start) & fmt.WORD_MASK))
+        return _Coded(symbol, start, frequency, root * root, escape)
 
     def _step(self, coded: _Coded, is_real: Value) -> None:
         state = self.state.value
         is_full = (state >> fmt.PRECISION) >= coded.frequency
         self._push(state, is_real & is_full)
         kept = kl.select(is_full, state >> 16, state)
-        new = kept + kept // coded.frequency * (fmt.TOTAL - coded.frequency) + coded.start
+        # Dividing integers takes long. The quotient is below 2^16, so floats round it to the right
+        # one or the next.
+        rounded = kl.fma(kl.cast(f32, kept), coded.inverse, 2.0**23)
+        quotient, gap = kl.bitcast(u32, rounded) - TWO_TO_23, fmt.TOTAL - coded.frequency
+        is_over = kl.cast(i32, kept - quotient * coded.frequency) < 0
+        new = quotient * gap + (kept + coded.start)
+        new = kl.select(is_over, new - gap, new)
         self.state.value = kl.select(is_real, new, state)
 
     def _push(self, word: Value, is_due: Value) -> None:

@@ -16,6 +16,7 @@ from taria.lang import Ref, Value, i32, u16
 CHUNK = 8  # The words in 16 bytes, and the steps in a round.
 RING = 4 * CHUNK
 _RING_PITCH = RING + CHUNK  # So that the threads' rings start in different banks.
+TWO_TO_23 = 0x4B000000  # As an f32. The floats above it count up in their low bits.
 _MAX_WORKERS, _WARP = 128, 32
 _CORES, _MAX_BLOCKS = 128, 1024
 
