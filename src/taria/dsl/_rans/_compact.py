@@ -41,10 +41,15 @@ def compact(frequencies: Sequence[NDArray[np.int32]], lows: NDArray[np.int32]) -
     bits = np.clip([(int(n) // _ENTRIES_PER_BUCKET).bit_length() for n in sizes], 1, 10)
     ends = [row.cumsum() for row in frequencies]
     guides = [_guide(own, int(n)) for own, n in zip(ends, bits, strict=True)]
-    starts = np.cumsum([0, *map(len, guides[:-1])]) - 2 * _number(0, bits)
+    starts = np.cumsum([0, *map(len, guides[:-1])]) - _number(0, bits)
     columns = sizes.cumsum() - sizes, sizes, lows, (starts << SHIFT_BITS) + MANTISSA - bits
     edges = [own - row for own, row in zip(ends, frequencies, strict=True)]
     return Compact(np.stack(columns, 1).astype(np.int32), _joined(edges), _joined(guides))
+
+
+def buckets_in_half(bits: Any) -> Any:
+    """Of a table's lower or upper half. It takes a kernel's values too."""
+    return ((14 - bits) << bits) + (((1 << 2 * bits) - 1) >> 14) + 1
 
 
 def _number(distance: Any, bits: Any) -> NDArray[Any]:
@@ -54,13 +59,11 @@ def _number(distance: Any, bits: Any) -> NDArray[Any]:
 
 @cache
 def _buckets(bits: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The first and last slot of each. Those of the two ends alternate."""
+    """The first and last slot of each. Those of the lower half come first."""
     distances = np.arange(TOTAL // 2)
     near = np.unique(_number(distances, bits), return_index=True)[1]
     far = np.append(near[1:], len(distances)) - 1
-    return np.stack([near, TOTAL - 1 - far], 1).ravel(), np.stack(
-        [far, TOTAL - 1 - near], 1
-    ).ravel()
+    return np.append(near, TOTAL - 1 - far), np.append(far, TOTAL - 1 - near)
 
 
 def _guide(ends: NDArray[Any], bits: int) -> NDArray[Any]:

@@ -32,13 +32,13 @@ class _Table:
 
         The long escape never does, since its end is stored as 0. It is left to `search`.
         """
-        side = slot >> (fmt.PRECISION - 1)
+        shift = self.buckets & ((1 << _compact.SHIFT_BITS) - 1)
+        bits = _compact.MANTISSA - shift
         distance = kl.minimum(slot, fmt.WORD_MASK - slot)
-        added = kl.full(i32, 2 << _compact.MANTISSA) >> self.buckets  # A shift reads five bits.
-        near = kl.bitcast(f32, distance | TWO_TO_23) - kl.cast(f32, 2**23 - added)
-        bucket = kl.cast(kl.index, kl.bitcast(u32, near) >> kl.cast(u32, self.buckets))
-        base = kl.cast(kl.index, (self.buckets >> _compact.SHIFT_BITS) + side)
-        number = kl.cast(i32, self.guide[base + 2 * bucket])
+        near = kl.bitcast(f32, distance | TWO_TO_23) - kl.cast(f32, 2**23 - (2 << bits))
+        half = _compact.buckets_in_half(bits)
+        base = (self.buckets >> _compact.SHIFT_BITS) + kl.select(slot >= fmt.TOTAL // 2, half, 0)
+        number = kl.cast(i32, self.guide[base + (kl.bitcast(i32, near) >> shift)])
         at = kl.cast(kl.index, self.first) + kl.cast(kl.index, number)
         edges = [kl.cast(i32, self.edges[at + n]) for n in range(_compact.WINDOW + 1)]
         found, *others = (
