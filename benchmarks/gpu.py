@@ -143,7 +143,7 @@ def measure(case: Case, folder: Path) -> None:
             case.unit == "tf32"
         )
         with torch.no_grad():
-            run = case.peer(torch, *(torch.from_dlpack(each.shared()) for each in on_device))
+            run = case.peer(torch, *(torch.from_dlpack(each.dlpack()) for each in on_device))
             theirs = partial(lambda: (run(), torch.cuda.synchronize()))
             peer = statistics.median(device_seconds(torch, theirs))
             cells += [micros(peer), micros(wall_seconds(theirs)), f"{peer / median:.2f}×"]

@@ -1,6 +1,7 @@
 import inspect
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -28,9 +29,9 @@ TARGETS = ["cpu", "cuda", "rocm", "vulkan", "metal"]
 LAUNCHES = {
     "semantic_chunk": [(1, 2), (1, 1)],
     "conv_autoencoder": [(4, 4), (4, 5)],
-    "hyperprior": [(22, 13), (24, 14)],
+    "hyperprior": [(22, 13), (22, 13)],
     "field": [(242, 3, 2, 162, 2, 2)] * 2,
-    "factorized": [(9, 8, 3), (10, 8, 3)],
+    "factorized": [(9, 8, 3), (9, 8, 3)],
     "scale_hyperprior": [(27, 17, 12), (31, 20, 15)],
     "mean_scale_hyperprior": [(27, 18, 13), (31, 20, 15)],
     "vq_autoencoder": [(27, 16, 3), (30, 25, 3)],
@@ -72,6 +73,27 @@ def counted(script, path):
     process = on_stand_in("-c", script, counts=path)
     assert process.returncode == 0, process.stderr
     return list(map(json.loads, Path(path).read_text().splitlines()))
+
+
+def calling(module, arrays, folder):
+    """The start of a script for `counted`, which leaves `module` and `arrays` ready to call."""
+    module.save(folder / "counted.vmfb")
+    (folder / "arrays").write_bytes(pickle.dumps(arrays))
+    return f"""import os, pickle, numpy, taria
+module = taria.load({str(folder / "counted.vmfb")!r})
+arrays = pickle.load(open({str(folder / "arrays")!r}, "rb"))
+def forget():
+    module._open().device.cuda.wait_until_idle()
+    open(os.environ["CUDA_ON_CPU_COUNTS"], "w").close()
+forget()
+"""
+
+
+def kernel_counts(module, arrays, folder):
+    """The stand-in's report on each kernel of one call, without the work of loading."""
+    counted(calling(module, arrays, folder) + "module(*arrays)", folder / "counts")
+    report = [sys.executable, STAND_IN / "report", "--json", folder / "counts"]
+    return list(json.loads(subprocess.check_output(report))["kernels"].values())
 
 
 def require_tool(name):

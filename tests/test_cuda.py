@@ -23,6 +23,7 @@ from support import (
     assert_launches,
     assert_matches_jax,
     build,
+    calling,
     counted,
     floats,
     ints,
@@ -37,9 +38,10 @@ from trz_support import assert_same, smooth, succeed
 import taria
 from taria import bf16, entropy, f16, f32
 from taria._host import gpus
-from taria.errors import UntrainedWarning
+from taria.errors import ArgumentError, UntrainedWarning
 from taria.pipeline._build import Build
 from taria.pipeline._trace import trace_model
+from taria.runtime._array import resident
 from taria.runtime._cuda import Context
 from taria.targets import get_target
 
@@ -145,6 +147,92 @@ def test_a_reused_command_buffer_gets_each_calls_buffers():
     module = taria.compile(lambda a, b: jnp.concatenate([a, b]), X[0], X[0], target="cuda")
     results = [module.submit(x, -x) for x in X]
     assert_same(np.stack(results), np.concatenate([X, -X], axis=1))
+
+
+def two_layers():
+    """It has scratch memory between its launches."""
+    weights = floats(32, 32)
+    return taria.compile(lambda x: (x @ weights).T @ x, floats(64, 32), target="cuda", arch="sm_80")
+
+
+def test_a_warm_call_allocates_nothing_and_is_three_submissions(tmp_path):
+    """One upload, the work and one download. IREE's own thread waits for each, and the caller once."""
+    start = calling(two_layers(), [floats(64, 32)], tmp_path)
+    events = counted(
+        start + "module(*arrays)\nforget()\nmodule(*arrays)\nos._exit(0)", tmp_path / "counts"
+    )
+    assert {each["memory"] for each in events if each["event"] == "allocate"} <= {"pool"}
+    assert [each["call"] for each in events if each["event"] == "sync"] == [
+        "cuEventSynchronize"
+    ] * 3
+    assert [each["bytes"] for each in events if each["event"] == "copy"] == [
+        64 * 32 * 4,
+        32 * 32 * 4,
+    ]
+
+
+def test_submit_and_map_do_not_wait_for_the_device():
+    """An argument's fence is held back, so nothing that depends on it can finish."""
+    module, x = two_layers(), floats(64, 32)
+    wanted, device = module(x), module._open_device()
+    held = resident(x, device)
+    held._done = device.fence()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            results = pool.submit(lambda: [module.submit(held), module.submit(x)]).result(60)
+            download = pool.submit(module[next(iter(module))]._start, [x]).result(60)
+            assert not any(each.is_ready() for each in results)
+        finally:
+            held._done.signal()
+    for result in (*results, *download()):
+        assert_same(np.asarray(result), wanted)
+
+
+class Tensor:
+    """Another library's CUDA tensor, which would notice a trip through the host."""
+
+    def __init__(self, array):
+        self.shared, self.requests = array.dlpack(), []
+
+    def __dlpack_device__(self):
+        return self.shared.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        self.requests.append(options.get("dl_device"))
+        return self.shared.__dlpack__(**options)
+
+
+@pytest.mark.parametrize("dtype", [f32, pytest.param(bf16, marks=pytest.mark.extended)], ids=str)
+def test_cuda_tensors_come_and_go_by_dlpack(dtype):
+    x = X.astype(dtype)
+    module = taria.compile(lambda x: (x + x, x), x, target="cuda")
+    tensor = Tensor(module.submit(x)[0])
+    assert tensor.__dlpack_device__() == (2, 0)
+    assert_same(module(tensor)[0], x * dtype.type(4))
+    results = module.submit(tensor)
+    assert tensor.requests == [None, None]
+    del tensor  # The second result may be its memory.
+    module(x * 0)
+    assert_same(results[1].numpy(), x + x)
+    with pytest.raises(ArgumentError, match=r"must be f32\[32\], but is \w+\[4, 32\]"):
+        taria.Module(doubling())(Tensor(results[0]))
+
+
+def test_a_tensor_on_another_gpu_goes_by_way_of_the_host():
+    first, second = two_devices()
+    halve = taria.compile(lambda x: x / 2, doubled(X[0]), target="cuda")
+    tensor = Tensor(second.submit(X[0]))
+    assert tensor.__dlpack_device__() == (2, 1)
+    assert_same(halve(tensor), doubled(X[0]) / 2)
+    assert tensor.requests[-1] == (1, 0)
+    assert_same(np.from_dlpack(first.submit(X[0])), doubled(X[0]))  # As in the first release.
+
+
+def test_map_axis_spreads_over_two_devices():
+    first, _ = two_devices()
+    x = np.resize(X, (9, 32))
+    assert_same(first.map_axis(x, devices=["cuda://0", "cuda://1"]), doubled(x))
+    assert first._elsewhere["cuda://1"]._session.device.ordinal == 1
 
 
 def test_two_devices_take_turns_and_pass_arrays():

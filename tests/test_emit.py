@@ -29,7 +29,7 @@ def test_the_output_is_plain_stablehlo_that_xla_runs(target):
     assert set(re.findall(r'= "?(\w+)\.\w', text)) <= {"stablehlo", "func"}
     kernels = {None: set(), "cpu": {"fused_rows", "pack_weights", "tiled_conv"}}
     assert set(re.findall(r'composite "taria\.(\w+)"', text)) == kernels.get(
-        target, {"fused_rows", "patch_conv"}
+        target, {"fused_rows", "pack_slices", "patch_conv"}
     )
     features, codes = run_on_xla(text, x)
     np.testing.assert_allclose(features, codec(x)[0], atol=1e-5)

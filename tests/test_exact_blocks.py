@@ -74,8 +74,10 @@ def test_conversion_follows_the_float_network_and_is_saved_whole(tmp_path):
 
 @pytest.mark.extended
 def test_every_device_gives_the_same_integers_even_for_extreme_inputs(runnable):
+    converted = network()
+
     def function(x):
-        return network()(x), exact.rescale(x, 0.3, 0.07), exact.rescale(x, 0.003, 0.7)
+        return converted(x), exact.rescale(x, 0.3, 0.07), exact.rescale(x, 0.003, 0.7)
 
     module = taria.compile(function, SAMPLES, target=runnable)
     for x in (SAMPLES, ints(-(2**31), 2**31, *SAMPLES.shape)):

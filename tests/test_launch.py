@@ -72,11 +72,12 @@ def test_shared_memory_is_what_the_device_code_declares():
 @pytest.mark.extended
 def test_a_dispatch_over_the_budget(target):
     x = floats(256, 256, dtype=f16)
-    (dispatch,) = taria.compile(jnp.matmul, x, x, target=target)["matmul"].dispatches
+    by_iree = {"target": target, "optimize": False}  # Taria's own kernels fit any budget.
+    (dispatch,) = taria.compile(jnp.matmul, x, x, **by_iree)["matmul"].dispatches
     used = dispatch.shared_mem
-    taria.compile(gpu.kernel(shared_mem=used)(jnp.matmul), x, x, target=target)
+    taria.compile(gpu.kernel(shared_mem=used)(jnp.matmul), x, x, **by_iree)
     with pytest.raises(TargetError, match=f"uses {used} bytes .* but shared_mem is {used - 1}"):
-        taria.compile(gpu.kernel(shared_mem=used - 1)(jnp.matmul), x, x, target=target)
+        taria.compile(gpu.kernel(shared_mem=used - 1)(jnp.matmul), x, x, **by_iree)
 
 
 @pytest.mark.parametrize("target", GPUS)

@@ -8,7 +8,16 @@ import rans_reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.scipy.special import log_ndtr
-from support import ROOT, extended, require_device, run_on_xla, slow
+from support import (
+    ROOT,
+    calling,
+    extended,
+    kernel_counts,
+    on_stand_in,
+    require_device,
+    run_on_xla,
+    slow,
+)
 
 import taria
 from taria import entropy, i32, u8
@@ -328,3 +337,39 @@ def test_more_lanes_cost_about_six_bytes_each():
     assert wide[1] == usual[1] + 4
     assert 5 < (len(wide) - len(usual)) / ((1 << wide[1]) - (1 << usual[1])) < 8
     np.testing.assert_array_equal(coder().decode(wide, indexes), symbols)
+
+
+@pytest.mark.extended
+def test_a_gpu_lane_waits_only_for_shared_memory(tmp_path):
+    """The stand-in's cycles, which are the same on any machine. A trip to L2 takes 250."""
+    symbols, indexes = batch(3, 1 << 15)
+
+    def model(symbols, indexes):
+        stream = entropy.encode_batch(symbols[:2], indexes[:2], coder().tables)
+        return entropy.decode_batch(stream.data, indexes[:2], coder().tables)
+
+    module = taria.compile(model, symbols, indexes, target="cuda", arch="sm_80")
+    kernels = kernel_counts(module, [symbols, indexes], tmp_path)
+    assert [each["launches"] for each in kernels] == [1] * 5
+    steps = symbols.shape[1] >> coder().encode(symbols[0], indexes[0])[1]
+    assert max(each["longest_block_cycles"] for each in kernels) < 200 * steps
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("threads", "memory"), [(7, 400), (1024, 65536)])
+def test_a_gpus_coder_takes_any_block_size_and_budget(threads, memory, tmp_path):
+    @taria.gpu.kernel(block_size=threads, shared_mem=memory)
+    def model(symbols, indexes):
+        stream = entropy.encode_batch(symbols, indexes, coder().tables, lane_bytes=16)
+        return stream.length, *entropy.decode_batch(stream.data, indexes, coder().tables)
+
+    symbols, indexes = batch(3, 9001)
+    lengths = jax.jit(model)(symbols, indexes)[0].tolist()
+    script = calling(
+        taria.compile(model, symbols, indexes, target="cuda"), [symbols, indexes], tmp_path
+    )
+    script += f"""length, symbols, end = module(*arrays)
+assert length.tolist() == end.tolist() == {lengths} and (symbols == arrays[0]).all()"""
+    for order in ("reverse", "reverse-threads"):
+        process = on_stand_in("-c", script, order=order, counts=tmp_path / "counts")
+        assert process.returncode == 0, process.stderr

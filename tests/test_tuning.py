@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 import tomllib
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import SEMANTIC_CHUNK, build, floats, slow
+from support import SEMANTIC_CHUNK, build, floats, require_device, slow
 
 import taria
 from taria.errors import TargetError, UntunedWarning
@@ -95,6 +96,20 @@ def test_any_schedule_gives_the_answer(runnable, count):
     bench = bench_of(runnable)
     for schedule in random.Random(0).sample(list(bench.estimates), count):
         assert bench.prepare(schedule)
+
+
+@pytest.mark.extended
+def test_with_no_gpu_cuda_schedules_are_ranked_by_estimate(cli, monkeypatch):
+    require_device("cuda")
+    Path("m.taria").write_text(MODEL)
+    clock = itertools.count()
+    monkeypatch.setattr("taria.tuning._tune.monotonic", lambda: next(clock))
+    outcome = cli("tune", "m.taria", "-t", "cuda", "--estimate", "--budget", 3)
+    assert "in 2 of" in outcome.out and "no GPU measured them" in outcome.out, outcome.err
+    (table,) = tomllib.loads(Path("KERNEL.toml").read_text())["cuda"]["sm_80"].values()
+    assert table["estimated"] is True and table["speedup"] >= 1
+    assert "agrees with JAX" in cli("export", "m.taria", "-t", "cuda", "--verify").out
+    assert "only for CUDA" in cli("tune", "m.taria", "--estimate").err
 
 
 def test_learning_needs_fewer_trials_than_chance():

@@ -55,6 +55,7 @@ def export_model(
     verify: bool = False,
     inputs: Sequence[Any] = (),
     observe: Callable[[Target], None] = lambda target: None,
+    tf32: bool = False,
 ) -> Exported:
     """Compile a model file into one .vmfb for each target, as `taria export` does.
 
@@ -104,7 +105,7 @@ def export_model(
 
     only = None if functions is None else _listed(functions)
     entries = trace_model(path, weights=weights, sizes=sizes, only=only)
-    targets = [tuned(each, model, kernels) for each in targets]
+    targets = [replace(tuned(each, model, kernels), _tf32=tf32) for each in targets]
     contents: dict[Path, bytes] = {}
     files: dict[Path, Target] = {}
     findings: list[str] = []

@@ -19,6 +19,9 @@ SizeOption = Annotated[
     typer.Option(metavar="H,W", help="Of a codec's input, or `any`. Default: 512,512 in 2-D."),
 ]
 DtypeOption = Annotated[str | None, typer.Option(help="Convert an f32 model to bf16 or f16.")]
+Tf32Option = Annotated[
+    bool, typer.Option("--tf32", help="Let tensor cores round f32 operands to 11 significant bits.")
+]
 
 
 def export(
@@ -39,6 +42,7 @@ def export(
     ] = False,
     size: SizeOption = None,
     dtype: DtypeOption = None,
+    tf32: Tf32Option = False,
     kernels: Annotated[
         Path | None,
         typer.Option(help=f"What `taria tune` wrote. Default: {FILE_NAME} by MODEL, if it exists."),
@@ -84,6 +88,7 @@ def export(
             parameters=parameters,
             sizes=parse_codec_sizes(size),
             dtype=dtype,
+            tf32=tf32,
             kernels=kernels,
             optimize=optimize,
             flags=flags or (),

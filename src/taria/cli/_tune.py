@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from taria.cli._compress import WeightsOption
-from taria.cli._export import DtypeOption, SizeOption
+from taria.cli._export import DtypeOption, SizeOption, Tf32Option
 from taria.cli._parse import parse_codec_sizes
 from taria.cli._progress import step_progress
 from taria.cli._targets import ArchOption, explain_auto
@@ -20,7 +20,8 @@ from taria.targets._tuning import FILE_NAME
 def tune(
     model: Annotated[str, typer.Argument(help="A .taria or .py model file, or image.")],
     target: Annotated[
-        str, typer.Option("--target", "-t", help="One that a device here can run, or auto.")
+        str,
+        typer.Option("--target", "-t", help="cuda, or one that a device here can run, or auto."),
     ] = "cpu",
     arch: ArchOption = None,
     budget: Annotated[float, typer.Option(help="Seconds, after which no trial starts.")] = 120,
@@ -31,6 +32,11 @@ def tune(
     weights: WeightsOption = None,
     size: SizeOption = None,
     dtype: DtypeOption = None,
+    tf32: Tf32Option = False,
+    estimate: Annotated[
+        bool,
+        typer.Option("--estimate", help="Rank CUDA schedules by estimate, as with no GPU."),
+    ] = False,
 ) -> None:
     """Find the fastest schedule for each of a model's kernels, for `taria export` to use."""
     from taria import tuning
@@ -46,6 +52,8 @@ def tune(
             budget=budget,
             kernels=path,
             dtype=dtype,
+            tf32=tf32,
+            estimate=estimate,
             weights=weights,
             sizes=sizes,
             on_trial=lambda elapsed, kernel: show(int(elapsed), kernel[-40:]),
@@ -58,6 +66,8 @@ def tune(
         )
         for reason in kernel.rejected:
             print(f"  rejected: {reason}")
+    if any(kernel.is_estimate for kernel in kernels):
+        print("these times are estimates for an H100, from the CUDA stand-in: no GPU measured them")
     if kernels:
         print(f"wrote {path} for {hardware.name} ({hardware.arch})")
     else:

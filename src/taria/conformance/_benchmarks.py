@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from taria.conformance._case import Case
 from taria.dsl import bf16, f32, gpu, i8, i32, nearest_codeword
-from taria.entropy import Decoded, GaussianConditional, Stream
+from taria.entropy import Decoded, GaussianConditional, Stream, decode_batch, encode_batch
 from taria.models import NeuralEncoder
 from taria.quant import VectorQuantizer
 
@@ -48,6 +48,11 @@ def _round_trip(symbols: Any, indexes: Any) -> Decoded:
     return GaussianConditional().decode(_encode(symbols, indexes).data, indexes)
 
 
+def _batch_round_trip(symbols: Any, indexes: Any) -> Decoded:
+    tables = GaussianConditional().tables
+    return decode_batch(encode_batch(symbols, indexes, tables).data, indexes, tables)
+
+
 def benchmark_cases() -> Iterator[Case]:
     image, filters = _repeating(1, 64, 96, 128), _repeating(5, 5, 128, 128) - 0.5
     codes = (_repeating(32, 32) * 256 - 128).astype(i8)
@@ -62,5 +67,10 @@ def benchmark_cases() -> Iterator[Case]:
         ("codewords_16384_of_256x32", nearest_codeword, _repeating(16384, 32), _repeating(256, 32)),
         ("rans_encode_262144", _encode, symbols, indexes),
         ("rans_round_trip_262144", _round_trip, symbols, indexes),
+        (
+            "rans_round_trip_16_of_16384",
+            _batch_round_trip,
+            *(x.reshape(16, -1) for x in (symbols, indexes)),
+        ),
     ]:
         yield Case(name, function, arguments, timed=True)  # type: ignore[arg-type]

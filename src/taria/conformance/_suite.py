@@ -5,6 +5,7 @@ from dataclasses import replace
 from taria.conformance._benchmarks import benchmark_cases
 from taria.conformance._case import Case
 from taria.conformance._codecs import CodecCase, codec_cases
+from taria.conformance._contractions import contraction_cases
 from taria.conformance._elementwise import elementwise_cases
 from taria.conformance._programs import RUN, generate
 from taria.conformance._random_graphs import random_cases
@@ -28,4 +29,10 @@ def _checks() -> list[Case]:
     programs = [generate(seed).case(f"program_{seed}") for seed in _PROGRAM_SEEDS]
     for seed in _PROGRAM_SEEDS[::3]:
         programs.append(replace(generate(seed + 1), any_rows=True).case(f"any_rows_{seed + 1}"))
-    return [*elementwise_cases(), *structured_cases(), *random_cases(_RANDOM_GRAPHS), *programs]
+    return [
+        *elementwise_cases(),
+        *structured_cases(),
+        *random_cases(_RANDOM_GRAPHS),
+        *programs,
+        *contraction_cases(),
+    ]

@@ -52,13 +52,15 @@ _CODER_HINT = (
 )
 
 
-def verify(module: Module, entry: Entry, graph: Graph, inputs: Arrays | None = None) -> None:
+def verify(
+    module: Module, entry: Entry, graph: Graph, inputs: Arrays | None = None, *, tf32: bool = False
+) -> None:
     """Raise unless the module agrees with JAX on `graph`, for these inputs or else random ones."""
     function = module[entry.signature.name]
     nodes = list(from_tape(entry.tape).walk())
     has_coder = any(node.op is rans_encode for node in nodes)
     has_floats = any(_is_float(value.type) for node in nodes for value in node.inputs)
-    expected_for = expected_results(graph)
+    expected_for = expected_results(graph, tf32=tf32)
     for arrays in _random_calls(function.signature) if inputs is None else [inputs]:
         faults = []
         results = zip(function._call_flat(arrays), expected_for(arrays), strict=True)
@@ -92,13 +94,13 @@ def _is_small(actual: NDArray[Any], wanted: NDArray[Any], *, has_coder: bool) ->
     return bool(np.linalg.norm(errors) <= _SMALL_ERROR * np.linalg.norm(sizes[np.isfinite(sizes)]))
 
 
-def expected_results(graph: Graph) -> Callable[[Arrays], list[Expected]]:
+def expected_results(graph: Graph, *, tf32: bool = False) -> Callable[[Arrays], list[Expected]]:
     graph, factors = _with_movable_ties(graph)
     run: Callable[..., Any] = jax.jit(partial(evaluate, graph))
     if not all(type.is_static for type in graph.input_types):
         with precision_of(graph):  # Only an exported function takes sizes in place of symbols.
             run = jax.export.export(run)(*map(abstract, graph.input_types)).call  # type: ignore[arg-type]
-    return lambda arrays: expect(run, graph, [*arrays, *factors])
+    return lambda arrays: expect(run, graph, [*arrays, *factors], tf32=tf32)
 
 
 def _with_movable_ties(graph: Graph) -> tuple[Graph, Arrays]:
@@ -118,17 +120,23 @@ def _with_movable_ties(graph: Graph) -> tuple[Graph, Arrays]:
 
 
 def expect(
-    run: Callable[..., Any], graph: Graph, inputs: Arrays, *, floor: float | None = None
+    run: Callable[..., Any],
+    graph: Graph,
+    inputs: Arrays,
+    *,
+    floor: float | None = None,
+    tf32: bool = False,
 ) -> list[Expected]:
     """The results of `run`, which computes `graph` with JAX, and their slack.
 
     Args:
         floor: Values smaller than this get the slack of one this large. By default it is the
             result's median size, which suits sums, whose terms may cancel.
+        tf32: Whether the device rounds operands as finely as f16 would.
     """
     types = [*graph.input_types, *(type for node in graph.walk() for type in node.types)]
     widths = [jnp.finfo(type.dtype).bits for type in types if _is_float(type)]
-    tolerance = _TOLERANCE[max(min(widths, default=32), 16)]
+    tolerance = _TOLERANCE[16 if tf32 else max(min(widths, default=32), 16)]
     calls = [(run, each) for each in (inputs, *_nudged(inputs, tolerance))]
     if 16 in widths:  # XLA may skip the roundings between 16-bit ops, and a device may not.
         calls.append((jax.jit(run, compiler_options={"xla_allow_excess_precision": False}), inputs))

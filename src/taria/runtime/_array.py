@@ -29,7 +29,7 @@ class DeviceArray(_fork.Owner):
 
     Any function on the same device takes it as an argument, without waiting for it or copying it.
     `np.asarray` and DLPack wait, and on a CPU share its memory, read-only. From a GPU they copy it
-    to the host; `shared` leaves it where it is.
+    to the host; `dlpack` keeps it on its device.
     """
 
     def __init__(
@@ -60,8 +60,8 @@ class DeviceArray(_fork.Owner):
         """A copy of your own."""
         return self._read()
 
-    def shared(self) -> Any:
-        """Wait for it, and give it to `torch.from_dlpack` or the like with no copy. Do not change it.
+    def dlpack(self) -> Any:
+        """Wait for it, and give it to `torch.from_dlpack` or the like, on the device where it is.
 
         Raises:
             DeviceError: If it is on neither a CPU nor a CUDA device.
@@ -71,7 +71,7 @@ class DeviceArray(_fork.Owner):
             return self
         if device.ordinal is None:
             raise DeviceError(
-                f"an array on {self.device} cannot be shared with another library",
+                f"an array on {self.device} cannot go to another library on that device",
                 hint="copy it with .numpy()",
             )
         return CudaTensor(self._result, self)

@@ -160,7 +160,7 @@ class Result(NamedTuple):
 
     def span(self, count: int | None = None) -> Span:
         whole = self.view.byte_length
-        length = whole if count is None else min(count * self.dtype.itemsize, whole)
+        length = whole if count is None else min(int(count) * self.dtype.itemsize, whole)
         return Span(self.view.get_buffer(), length)
 
     def read_rows(self, counts: Sequence[int]) -> list[NDArray[Any]]:

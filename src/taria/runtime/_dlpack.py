@@ -1,7 +1,7 @@
-"""Exchanging CUDA tensors with other libraries, by DLPack and with no copy.
+"""Exchanging CUDA tensors with other libraries, by DLPack and not through the host.
 
-IREE reads and writes DLPack's structure, but it does not wait for the other library's streams, and
-it frees memory on threads of its own. So only addresses pass through it.
+IREE reads DLPack's structure, but it does not wait for the other library's streams, and it would
+call that library's deleter from threads of its own. So it is given only an address.
 """
 
 import ctypes
@@ -13,8 +13,8 @@ import iree.runtime as rt
 import numpy as np
 from numpy.typing import NDArray
 
-from taria.runtime._device import ALIGNMENT, Device, Result, view_of
-from taria.runtime._types import DTYPES
+from taria.runtime._device import ALIGNMENT, Device, Result, reporting, view_of
+from taria.runtime._types import DTYPES, TensorType
 
 CPU, CUDA = 1, 2  # DLPack's kinds of device.
 _LEGACY_STREAM = 1
@@ -59,11 +59,6 @@ def _tensor_in(capsule: object) -> _Tensor:
     return _Tensor.from_address(_contents(capsule, _NAME))
 
 
-def address_of(result: Result) -> int:
-    capsule = result.device.hal.create_dlpack_capsule(result.view, CUDA, result.device.ordinal)
-    return _tensor_in(capsule).data
-
-
 class ForeignArray:
     """Another library's CUDA tensor. It keeps the memory alive.
 
@@ -93,8 +88,13 @@ class ForeignArray:
         is_plain = self._is_dense and self.nbytes > 0 and self._start % ALIGNMENT == 0
         return is_plain and device.ordinal == self._ordinal
 
-    def holds(self, address: int) -> bool:
-        return 0 <= address - self._start < self.nbytes
+    def holds(self, result: Result) -> bool:
+        """Whether a result is its memory under another name."""
+        try:
+            capsule = result.device.hal.create_dlpack_capsule(result.view, CUDA, self._ordinal)
+        except RuntimeError:  # It is in CUDA's pool, so it is the module's own.
+            return False
+        return 0 <= _tensor_in(capsule).data - self._start < self.nbytes
 
     def view(self, device: Device) -> rt.HalBufferView:
         """Wait for its owner's work, and lend it. The view does not keep it alive."""
@@ -108,7 +108,10 @@ class ForeignArray:
 
 
 class CudaTensor:
-    """A finished result on a CUDA device, for another library's `from_dlpack`."""
+    """A finished result on a CUDA device, for another library's `from_dlpack`.
+
+    IREE does not give out an address in CUDA's pool, so the library gets a copy on the device.
+    """
 
     def __init__(self, result: Result, owner: object) -> None:
         self._result, self._owner = result, owner
@@ -120,30 +123,13 @@ class CudaTensor:
     def __dlpack__(
         self, *, dl_device: Any = None, copy: bool | None = None, **options: Any
     ) -> object:
-        """It is finished, so no stream need wait for it."""
-        result = self._result
-        if dl_device is not None and tuple(dl_device) == (CPU, 0) and copy is not False:
-            return result.read().__dlpack__(max_version=options.get("max_version"))
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError("it can be shared on its own GPU, or copied to the host")
-        # NumPy never reads the memory. It lends its capsule, whose deleter any thread may call.
-        capsule = np.asarray(_Loan(result, self._owner)).__dlpack__()
-        own = _tensor_in(capsule)
-        own.device[:], own.code = self.__dlpack_device__(), _CODES[result.dtype.kind]
-        return capsule
-
-
-class _Loan:
-    def __init__(self, result: Result, owner: object) -> None:
-        self._device, self._owner = result.device, owner
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": tuple(result.view.shape),
-            "typestr": f"<u{result.dtype.itemsize}",
-            "data": (address_of(result), False),
-        }
-
-    def __del__(self) -> None:
-        """The borrower's kernels may still be reading it, and the pool would hand it out again."""
-        if not self._device.is_inherited:
-            self._device.cuda.wait_until_idle()
+        """The copy is finished on return, so no stream need wait for it."""
+        result, device, place = self._result, self._result.device, self.__dlpack_device__()
+        if copy is False or tuple(dl_device or place) not in (place, (CPU, 0)):
+            raise BufferError("it can be copied on its own GPU, or to the host")
+        with reporting(f"cannot read a result from {device.uri}"), device.context:
+            if tuple(dl_device or place) != place:
+                return result.read().__dlpack__(max_version=options.get("max_version"))
+            buffer = device.transfers.duplicate(result.span())
+            view = view_of(buffer, TensorType(result.dtype, tuple(result.view.shape)))
+            return device.hal.create_dlpack_capsule(view, *place)

@@ -11,7 +11,7 @@ from taria.runtime import _fork
 from taria.runtime._array import DeviceArray
 from taria.runtime._container import ASYNC_SUFFIX, Parameters
 from taria.runtime._device import Device, Result, view_of
-from taria.runtime._dlpack import ForeignArray, address_of
+from taria.runtime._dlpack import ForeignArray
 from taria.runtime._signature import Signature
 from taria.runtime._transfers import Transfer
 
@@ -171,6 +171,5 @@ class Session(_fork.Owner):
 
 def _lender_of(result: Result, candidates: Sequence[Any]) -> ForeignArray | None:
     """A result may be an argument under another name, and then needs that to stay alive."""
-    lenders = [each for each in candidates if isinstance(each, ForeignArray)]
-    address = address_of(result) if lenders and result.view.byte_length else 0
-    return next((each for each in lenders if each.holds(address)), None)
+    lenders = (each for each in candidates if isinstance(each, ForeignArray))
+    return next((each for each in lenders if each.holds(result)), None)

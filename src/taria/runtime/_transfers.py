@@ -17,6 +17,7 @@ _PINNED = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
 _STAGING = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING_SCOPED)
 _MAX_SPARE = 16  # Pinned buffers that wait for their next use.
 _GRAIN = 64
+_Copy = tuple[rt.HalBuffer, rt.HalBuffer, int, int, int]  # From, to, their offsets, and a length.
 
 
 class Span(NamedTuple):
@@ -31,14 +32,21 @@ def mapped(buffer: rt.HalBuffer, length: int) -> NDArray[np.uint8]:
     return buffer.map().asarray([length], np.dtype(np.uint8))
 
 
-def size_class(length: int) -> int:
+def _size_class(length: int) -> int:
     """One of four sizes in each octave, so that varying lengths reuse a few buffers."""
-    grain = max(1 << length.bit_length() >> 3, _GRAIN)
+    grain = max((1 << int(length).bit_length()) >> 3, _GRAIN)
     return max(-(-length // grain), 1) * grain
 
 
+def _pieces(
+    pinned: rt.HalBuffer, spans: Sequence[Span], starts: Sequence[int]
+) -> list[NDArray[Any]]:
+    raw = mapped(pinned, pinned.byte_length())
+    return [raw[at : at + span.length] for span, at in zip(spans, starts, strict=True)]
+
+
 class Transfers:
-    """Each transfer is one submission, however many arrays it has. None waits for the device."""
+    """An upload or a download is one submission, however many arrays it has, and does not wait."""
 
     def __init__(
         self, hal: rt.HalDevice, submitting: AbstractContextManager[Any], driver: str
@@ -53,16 +61,25 @@ class Transfers:
     def upload(self, arrays: Sequence[NDArray[Any]]) -> tuple[list[rt.HalBuffer], "Transfer"]:
         """The arrays are read at once. Their buffers are ready when the transfer is done."""
         spans = [Span(self._allocate(max(a.nbytes, _GRAIN)), a.nbytes) for a in arrays]
-        transfer = self._staged(spans)
-        for array, raw in zip(arrays, transfer.pieces(), strict=True):
+        pinned, starts = self._staging(spans)
+        for array, raw in zip(arrays, _pieces(pinned, spans, starts), strict=True):
             raw.view(array.dtype).reshape(array.shape)[...] = array
-        self._start(transfer, rt.HalFence(0), to_device=True)
-        return [span.buffer for span in spans], transfer
+        copies = [(pinned, s.buffer, at, 0, s.length) for s, at in zip(spans, starts, strict=True)]
+        done = self._submit(copies, rt.HalFence(0))
+        return [span.buffer for span in spans], Transfer(self, spans, starts, pinned, done)
 
     def download(self, spans: Sequence[Span], after: rt.HalFence) -> "Transfer":
         """IREE's own DeviceArray.to_host() raises on Vulkan."""
-        self._start(transfer := self._staged(spans), after, to_device=False)
-        return transfer
+        pinned, starts = self._staging(spans)
+        places = zip(spans, starts, strict=True)
+        done = self._submit([(s.buffer, pinned, s.start, at, s.length) for s, at in places], after)
+        return Transfer(self, spans, starts, pinned, done)
+
+    def duplicate(self, span: Span) -> rt.HalBuffer:
+        """A finished copy on the device, outside any pool. To free it waits for all its readers."""
+        buffer = self._hal.allocator.allocate_buffer(*ON_DEVICE, max(span.length, _GRAIN))
+        self._submit([(span.buffer, buffer, span.start, 0, span.length)], rt.HalFence(0)).wait()
+        return buffer
 
     def _allocate(self, length: int) -> rt.HalBuffer:
         """From CUDA's pool. On Vulkan, IREE's queued allocations race with other work."""
@@ -70,24 +87,23 @@ class Transfers:
             return self._hal.queue_alloca(length, rt.HalFence(0), rt.HalFence(0))
         return self._hal.allocator.allocate_buffer(*ON_DEVICE, length)
 
-    def _staged(self, spans: Sequence[Span]) -> "Transfer":
+    def _staging(self, spans: Sequence[Span]) -> tuple[rt.HalBuffer, list[int]]:
         *starts, total = accumulate((-(-s.length // _GRAIN) * _GRAIN for s in spans), initial=0)
-        done = rt.HalFence.create_at(self._hal.create_semaphore(0), 1)
-        return Transfer(self, spans, starts, self._pinned(size_class(total)), done)
+        return self._pinned(_size_class(total)), starts
 
-    def _start(self, transfer: "Transfer", after: rt.HalFence, *, to_device: bool) -> None:
+    def _submit(self, copies: Sequence[_Copy], after: rt.HalFence) -> rt.HalFence:
         """`queue_copy` takes only whole buffers. On Vulkan it also takes another queue than
         kernels do, and two queues' threads can signal out of order, which loses the device.
         """
         commands = rt.HalCommandBuffer(self._hal)
-        for span, start in zip(transfer.spans, transfer.starts, strict=True):
-            ends = [(transfer.pinned, start), (span.buffer, span.start)]
-            (source, at), (target, to) = ends if to_device else reversed(ends)
-            if span.length:
-                commands.copy(source, target, at, to, length=span.length)
+        for *places, length in copies:
+            if length:
+                commands.copy(*places, length=length)
         commands.end()
+        done = rt.HalFence.create_at(self._hal.create_semaphore(0), 1)
         with self._submitting:
-            self._hal.queue_execute(commands, after, transfer.done)
+            self._hal.queue_execute(commands, after, done)
+        return done
 
     def _pinned(self, length: int) -> rt.HalBuffer:
         with self._lock:
@@ -111,12 +127,6 @@ class Transfer:
     pinned: rt.HalBuffer
     done: rt.HalFence
 
-    def pieces(self) -> list[NDArray[np.uint8]]:
-        raw = mapped(self.pinned, self.pinned.byte_length())
-        return [
-            raw[at : at + span.length] for span, at in zip(self.spans, self.starts, strict=True)
-        ]
-
     def finish(self) -> None:
         self.done.wait()
         self.transfers.recycle(self.pinned)
@@ -124,6 +134,6 @@ class Transfer:
     def arrays(self) -> list[NDArray[np.uint8]]:
         """Wait for a download, and copy each span's bytes into memory that NumPy owns."""
         self.done.wait()
-        arrays = [piece.copy() for piece in self.pieces()]
+        arrays = [piece.copy() for piece in _pieces(self.pinned, self.spans, self.starts)]
         self.transfers.recycle(self.pinned)
         return arrays

@@ -11,7 +11,7 @@ from taria.errors import TargetError
 
 FILE_NAME = "KERNEL.toml"
 FORMAT_VERSION = 1
-NOTES = ("computes", "speedup")  # For people. The compiler ignores them.
+NOTES = ("computes", "speedup", "estimated")  # For people. The compiler ignores them.
 Settings = dict[str, Any]
 Tables = dict[tuple[str, str, str], Settings]
 

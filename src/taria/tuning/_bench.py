@@ -29,6 +29,7 @@ from taria.trace import Graph, evaluate, record
 from taria.trace._graph import placeholder
 from taria.trace._rewrite import assemble
 from taria.trace._symbolic import names_in
+from taria.tuning._stand_in import run_on_stand_in
 
 _SECONDS, _FEWEST_RUNS = 0.1, 3
 
@@ -74,6 +75,22 @@ class Bench:
 
     def prepare(self, schedule: Schedule) -> Callable[[], float]:
         """Compile it and check its answer. Each call of what this gives then times it."""
+        module, (arrays, _) = self._module(schedule), self._sample
+        self._check(schedule, module(*arrays))
+        self._on_device = self._on_device or [resident(a, module._open_device()) for a in arrays]
+        return partial(self._seconds, module)
+
+    def estimate(self, schedule: Schedule) -> Callable[[], float]:
+        """`prepare`, for CUDA with no GPU."""
+        result, seconds = run_on_stand_in(self._module(schedule), self._sample[0])
+        self._check(schedule, result)
+        return lambda: seconds
+
+    def _check(self, schedule: Schedule, result: Any) -> None:
+        if problem := difference(result, self._sample[1]):
+            raise VerificationError(f"{self.site} is wrong with {schedule}: {problem}")
+
+    def _module(self, schedule: Schedule) -> Module:
         if schedule == UNFUSED:
             graph = self.site.graph(self._varying)
         else:
@@ -82,14 +99,7 @@ class Bench:
             graph = assemble(list(arguments.values()), node.results)
         target = replace(self.site.target, _tuning=Tuning({self.site.key: UNFUSED.settings}))
         entry = self._traced(self._with_sizes(graph))
-        module = replace(self._build, entries=[entry], target=target, dtype=None).module(
-            cached=False
-        )
-        arrays, expected = self._sample
-        if problem := difference(module(*arrays), expected):
-            raise VerificationError(f"{self.site} is wrong with {schedule}: {problem}")
-        self._on_device = self._on_device or [resident(a, module._open_device()) for a in arrays]
-        return partial(self._seconds, module)
+        return replace(self._build, entries=[entry], target=target, dtype=None).module(cached=False)
 
     def _seconds(self, module: Module) -> float:
         """The least of several runs, since a busy machine only adds."""
@@ -125,4 +135,4 @@ class Bench:
         *_, arrays = random_inputs(
             [sized(each, self.site.usual_size) for each in graph.input_types]
         )
-        return arrays, expected_results(graph)(arrays)[0]
+        return arrays, expected_results(graph, tf32=self.site.target._tf32)(arrays)[0]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -22,6 +22,7 @@ from taria.targets._catalog import in_process_target
 from taria.targets._tuning import FILE_NAME, read_tables, write_tables
 from taria.tuning._bench import Bench, benches_of
 from taria.tuning._model import CostModel
+from taria.tuning._stand_in import check_stand_in, has_nvidia_gpu
 
 _FINALISTS, _FINAL_ROUNDS = 3, 3
 _WORTH_CHANGING = 1.02  # A smaller gain is within the noise.
@@ -37,6 +38,7 @@ class TunedKernel:
         default_seconds, seconds: One launch before and after, measured in turns.
         trials, candidates: How many schedules were tried, and how many there are.
         rejected: Why each of those tried that failed to compile, or was wrong, was dropped.
+        is_estimate: Whether the seconds are the CUDA stand-in's estimates, and not measured.
     """
 
     computes: str
@@ -46,6 +48,7 @@ class TunedKernel:
     trials: int
     candidates: int
     rejected: tuple[str, ...]
+    is_estimate: bool = False
 
 
 def tune(
@@ -59,6 +62,8 @@ def tune(
     weights: PathLike | None = None,
     sizes: Sequence[int | str] | None = None,
     on_trial: Callable[[float, str], None] = lambda elapsed, kernel: None,
+    tf32: bool = False,
+    estimate: bool = False,
 ) -> list[TunedKernel]:
     """Time schedules for a model's kernels, and record the fastest. The rest is as in `compile`.
 
@@ -68,14 +73,21 @@ def tune(
         kernels: The file to write, or to add to. The default is KERNEL.toml beside a model file,
             or else in the current directory.
         on_trial: Told of the seconds spent, and of the kernel whose turn it is.
+        estimate: Rank CUDA schedules by the stand-in's estimates for an H100, in place of times.
+            That is also what happens where there is no NVIDIA GPU.
     """
-    start, hardware = monotonic(), in_process_target(target, arch)
+    start, hardware = monotonic(), replace(in_process_target(target, arch), _tf32=tf32)
     if not (isinstance(budget, int | float) and 0 < budget < math.inf):
         raise ArgumentError(f"the budget must be a positive number of seconds, not {budget!r}")
     if hardware.hardware is None:
         raise TargetError(f"{hardware.name} is reached through XLA, so it has no kernels to tune")
     check_processor(hardware.name, hardware.arch)
-    open_device(default_device(hardware.driver))
+    if estimate and hardware.driver != "cuda":
+        raise TargetError(f"there are estimates only for CUDA, and not for {hardware.name}")
+    if estimate := estimate or (hardware.driver == "cuda" and not has_nvidia_gpu()):
+        check_stand_in()
+    else:
+        open_device(default_device(hardware.driver))
     path = Path(kernels or kernels_beside(model) or FILE_NAME)
     model = model_file(model) if isinstance(model, str) else model
     entries = trace_model(model, examples, weights=weights, sizes=sizes)
@@ -84,7 +96,7 @@ def tune(
         read_tables(path)  # A file of another kind is refused before any time is spent.
 
     build = Build(entries, hardware, dtype=half_dtype(dtype), allow_inexact=True)
-    searches, costs = [_Search(bench) for bench in benches_of(build)], CostModel()
+    searches, costs = [_Search(bench, estimate) for bench in benches_of(build)], CostModel()
     while open_searches := [each for each in searches if each.untried]:
         elapsed = monotonic() - start
         if elapsed >= budget and any(each.trials for each in searches):
@@ -100,7 +112,7 @@ def tune(
             notes = {
                 "computes": each.computes,
                 "speedup": round(each.default_seconds / each.seconds, 2),
-            }
+            } | ({"estimated": True} if estimate else {})
             tables[hardware.name, hardware.arch, key] = notes | each.settings
         write_tables(path, tables)
     return list(results.values())
@@ -111,6 +123,7 @@ class _Search:
     """One kernel's trials. The first that passes is its default, or the next best by estimate."""
 
     bench: Bench
+    is_estimate: bool
     trials: int = 0
     seconds: dict[Schedule, float] = field(default_factory=dict)
     timers: dict[Schedule, Callable[[], float]] = field(default_factory=dict)
@@ -129,7 +142,7 @@ class _Search:
         estimate = self.untried.pop(schedule)
         self.trials += 1
         try:
-            timer = self.bench.prepare(schedule)
+            timer = (self.bench.estimate if self.is_estimate else self.bench.prepare)(schedule)
         except (CompileError, VerificationError) as error:
             self.rejected.append(error.message)
             return
@@ -157,4 +170,5 @@ class _Search:
             self.trials,
             len(self.bench.estimates),
             tuple(self.rejected),
+            self.is_estimate,
         )

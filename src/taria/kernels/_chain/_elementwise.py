@@ -130,5 +130,14 @@ ON_BITS: dict[str, Callable[..., Value]] = {
     "not": operator.invert,
     "select_n": lambda which, if_false, if_true: kl.select(which, if_true, if_false),
 }
+ON_WORDS: dict[str, Callable[..., Value]] = {
+    "shift_left": lambda x, n: kl.select(kl.cast(kl.u32, n) < 32, x << n, 0),
+    "shift_right_logical": lambda x, n: kl.select(
+        kl.cast(kl.u32, n) < 32, kl.cast(kl.u32, x) >> kl.cast(kl.u32, n), 0
+    ),
+    "shift_right_arithmetic": lambda x, n: (
+        kl.cast(kl.i32, x) >> kl.cast(kl.i32, kl.minimum(kl.cast(kl.u32, n), 31))
+    ),
+}
 # Every step's result is converted to its type, so a conversion has nothing more to do.
-ELEMENTWISE = ON_FLOATS | ON_NUMBERS | ON_BITS | {"convert_element_type": lambda x: x}
+ELEMENTWISE = ON_FLOATS | ON_NUMBERS | ON_BITS | ON_WORDS | {"convert_element_type": lambda x: x}

@@ -10,7 +10,7 @@ from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._split import SplitBlock
 from taria.kernels._chain._steps import Chain
 from taria.kernels._chain._tiles import TileBlock
-from taria.kernels._chain._tiling import panels_apart
+from taria.kernels._chain._tiling import Tiling
 
 
 def fused_rows(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Any) -> None:
@@ -19,7 +19,7 @@ def fused_rows(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Any) 
     groups = 1 if chain.span is None else total // kl.maximum(span, 1)
     parts = Parts(span, schedule.rows, None if kl.on_gpu() else schedule.height)
     if schedule.algorithm == "tiles":
-        group, part, panel = kl.programs(groups, parts.count, panels_apart(chain, schedule))
+        group, part, panel = kl.programs(groups, parts.count, Tiling(chain).panels_apart(schedule))
     else:
         group, part = kl.programs(groups, parts.count)
     start, count = parts[part]

@@ -22,7 +22,7 @@ class Slicing(NamedTuple):
         depth: The digits of a term, as (size, stride, spacing). A transposed convolution has a
             matrix for each choice of its first taps, with the taps that are a spacing apart.
         columns, terms: In a slice.
-        run: See `column_run`.
+        run: See `Tiling.column_run`.
     """
 
     start: Any

@@ -58,6 +58,7 @@ class TileBlock(GpuBlock):
         panel: Value,
         group: kl.Operand = 0,
     ) -> None:
+        self._tiling = _tiling.Tiling(chain)
         super().__init__(chain, tensors, schedule)
         self._tensors, self._tables, self._panel, self._group = tensors, tables, panel, group
         types = {each.format.type.bits: each.format.type for each in tables.values()}
@@ -76,7 +77,7 @@ class TileBlock(GpuBlock):
         return {"partial": schedule.rows * _tiling.PARTIAL_PITCH} if reduces else {}
 
     def _stored(self) -> Sequence[int]:
-        return _tiling.kept_steps(self.chain)
+        return self._tiling.kept
 
     def _buffer(self, step: Step) -> Ref:
         return kl.shared(_tiling.kept_type(step), self.schedule.rows, _tiling.kept_pitch(step))
@@ -88,7 +89,7 @@ class TileBlock(GpuBlock):
         return _alignment(access) % lanes == 0
 
     def _finish(self) -> None:
-        if not _tiling.is_written_directly(self.chain):
+        if not self._tiling.is_direct:
             for place in self._places(self.chain.result.width):
                 self._write(place, {})
 
@@ -242,8 +243,8 @@ class TileBlock(GpuBlock):
 
     def _deliver_sums(self, n: int, sums: kl.Accumulator, panel: Value) -> None:
         """Take them up to the step that is kept, or to the result."""
-        last, width = _tiling.deliveries(self.chain)[n], self.chain.steps[n].width
-        run = _tiling.column_run(self.chain, n, self.schedule)
+        last, width = self._tiling.deliveries[n], self.chain.steps[n].width
+        run = self._tiling.column_run(n, self.schedule)
         lanes, is_ragged = math.gcd(run, width), width % self.schedule.columns != 0
         corner = panel * self.schedule.columns + self._left + (self._thread & 3) * run
         places = [self._place(self._top + row) for row in sums.rows]

@@ -1,7 +1,6 @@
 """What the "tiles" algorithm makes of a chain: its operands' types, and what it keeps where."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from taria import lang as kl
@@ -61,7 +60,51 @@ class Packed(NamedTuple):
     format: Format
 
 
-def deliveries(chain: Chain) -> dict[int, int]:
+class Tiling:
+    """Where a chain's values are.
+
+    Attributes:
+        deliveries: See `_deliveries`.
+        is_direct: Whether the last sums go from registers to the result.
+        kept: The steps that wait in shared memory.
+    """
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain, self.deliveries, last = chain, _deliveries(chain), len(chain.steps) - 1
+        is_whole = (
+            chain.steps[last].width == chain.result.width and chain.steps[last].op != "search"
+        )
+        self.is_direct = is_whole and last in self.deliveries.values()
+        reductions = {n for n, step in enumerate(chain.steps) if step.op in REDUCTIONS}
+        kept = reductions.union(self.deliveries.values())
+        self.kept = sorted(kept - {last} if self.is_direct else kept)
+        steps = [chain.steps[n] for n in self.kept]
+        self._row_bytes = [kept_pitch(step) * kept_type(step).bits // 8 for step in steps]
+        self._row_bytes += [4 * PARTIAL_PITCH] * bool(reductions)
+        self._searches = sum(step.op == "search" for step in steps)
+
+    def panels_apart(self, schedule: Schedule) -> int:
+        """Over how many blocks the columns are spread. A later step would need whole rows."""
+        return 1 if self.kept else kl.ceil_div(self.chain.result.width, schedule.columns)
+
+    def column_run(self, n: int, schedule: Schedule) -> int:
+        """How many neighbouring columns of a contraction a thread owns.
+
+        An `Accumulator` gives it two. The weights' columns are permuted to give it up to 16 bytes.
+        """
+        step, across = self.chain.steps[self.deliveries[n]], schedule.columns // schedule.tile[1]
+        wide = min(8 * WIDE_BYTES // kl.Type(step.dtype).bits, 8)
+        return max(2, math.gcd(wide, across // 4, step.width))  # A search's width is 1.
+
+    def shared_bytes(self, schedule: Schedule, operand_widths: int) -> int:
+        """Each width of operand, such as 16 and 32 bits, has stages of its own."""
+        sizes = [*map(math.prod, slab_shapes(schedule, 8))] * operand_widths
+        sizes += [schedule.rows * each for each in self._row_bytes]
+        sizes += [4 * math.prod(tally_shape(schedule)), 4 * (schedule.rows + 1)] * self._searches
+        return sum(padded(size, WIDE_BYTES) for size in sizes)
+
+
+def _deliveries(chain: Chain) -> dict[int, int]:
     """For each contraction, the step up to which its sums go on while they are in registers.
 
     That is the chain's end if possible. Otherwise it is the narrowest value that stands for the
@@ -91,20 +134,6 @@ def deliveries(chain: Chain) -> dict[int, int]:
     return {n: delivery(n) for n, step in enumerate(steps) if step.op in CONTRACTIONS}
 
 
-def is_written_directly(chain: Chain) -> bool:
-    """Whether the last sums go from registers to the result."""
-    last = len(chain.steps) - 1
-    is_whole = chain.steps[last].width == chain.result.width and chain.steps[last].op != "search"
-    return is_whole and last in deliveries(chain).values()
-
-
-def kept_steps(chain: Chain) -> list[int]:
-    """Those that wait in shared memory."""
-    kept = {n for n, step in enumerate(chain.steps) if step.op in REDUCTIONS}
-    kept.update(deliveries(chain).values())
-    return sorted(kept - {len(chain.steps) - 1} if is_written_directly(chain) else kept)
-
-
 def kept_type(step: Step) -> kl.Type:
     return kl.Type(step.dtype) if step.dtype in ("bf16", "f16") else buffer_type(step)
 
@@ -112,21 +141,6 @@ def kept_type(step: Step) -> kl.Type:
 def kept_pitch(step: Step) -> int:
     wide = 8 * WIDE_BYTES // kept_type(step).bits
     return 1 if step.width == 1 else padded(step.width, wide) + wide
-
-
-def panels_apart(chain: Chain, schedule: Schedule) -> int:
-    """Over how many blocks the columns are spread. A later step would need whole rows."""
-    return 1 if kept_steps(chain) else kl.ceil_div(chain.result.width, schedule.columns)
-
-
-def column_run(chain: Chain, n: int, schedule: Schedule) -> int:
-    """How many neighbouring columns of a contraction a thread owns.
-
-    An `Accumulator` gives it two. The weights' columns are permuted to give it up to 16 bytes.
-    """
-    step, across = chain.steps[deliveries(chain)[n]], schedule.columns // schedule.tile[1]
-    wide = min(8 * WIDE_BYTES // kl.Type(step.dtype).bits, 8)
-    return max(2, math.gcd(wide, across // 4, step.width))  # A search's width is 1.
 
 
 def slab_shapes(schedule: Schedule, bits: int) -> list[tuple[int, int, int]]:
@@ -138,18 +152,3 @@ def slab_shapes(schedule: Schedule, bits: int) -> list[tuple[int, int, int]]:
 def tally_shape(schedule: Schedule) -> tuple[int, int, int]:
     """What a search's threads tell each other: four of each warp share a row."""
     return schedule.rows, 4 * schedule.tile[1], TALLY_WORDS
-
-
-def shared_bytes(chain: Chain, schedule: Schedule, formats: Mapping[int, Format]) -> int:
-    sizes = [
-        math.prod(shape) * bits // 8
-        for bits in {each.type.bits for each in formats.values()}
-        for shape in slab_shapes(schedule, bits)
-    ]
-    for step in (chain.steps[n] for n in kept_steps(chain)):
-        sizes.append(schedule.rows * kept_pitch(step) * kept_type(step).bits // 8)
-    if any(step.op in REDUCTIONS for step in chain.steps):
-        sizes.append(4 * schedule.rows * PARTIAL_PITCH)
-    for _ in (step for step in chain.steps if step.op == "search"):
-        sizes += [4 * math.prod(tally_shape(schedule)), 4 * (schedule.rows + 1)]
-    return sum(padded(size, WIDE_BYTES) for size in sizes)

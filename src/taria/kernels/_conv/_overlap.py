@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from taria import lang as kl
@@ -22,11 +21,9 @@ def overlap_add(products: Array, taps: tuple[int, ...], outputs: int, **conv: An
     """
 
     def overlap_add(products: Array) -> Array:
-        choice = np.eye(products.shape[-1], math.prod(taps) * outputs)
-        choice = np.moveaxis(choice.reshape(-1, *taps, outputs), 0, -2)
-        return lax.conv_general_dilated_p.bind(
-            products, jnp.asarray(choice, products.dtype), **conv
-        )
+        choice = jnp.eye(products.shape[-1], math.prod(taps) * outputs, dtype=products.dtype)
+        choice = jnp.moveaxis(choice.reshape(-1, *taps, outputs), 0, -2)
+        return lax.conv_general_dilated_p.bind(products, choice, **conv)
 
     lows = tuple(low for low, _ in conv["padding"])
     window = (taps, conv["window_strides"], lows, conv["lhs_dilation"], conv["rhs_dilation"])

@@ -13,7 +13,7 @@ from taria.kernels._chain._gpu import GpuBlock, Operands
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import Chain, digits
 from taria.kernels._chain._tiles import Finder, Gathered, TileBlock
-from taria.kernels._chain._tiling import panels_apart
+from taria.kernels._chain._tiling import Tiling
 from taria.kernels._conv._geometry import Convolution, convolution_of
 from taria.lang import Value
 
@@ -24,7 +24,7 @@ def patch_conv(*tensors: kl.Ref, chain: Chain, schedule: Schedule, tables: Any) 
     conv = convolution_of(chain)
     assert conv is not None
     is_tiled = schedule.algorithm == "tiles"
-    panels = panels_apart(chain, schedule) if is_tiled else 1
+    panels = Tiling(chain).panels_apart(schedule) if is_tiled else 1
     patches = _Patches(conv, tensors[conv.x], schedule.rows, panels)
     block: GpuBlock
     if is_tiled:

@@ -9,7 +9,7 @@ from taria.errors import TargetError
 from taria.kernels._chain._schedule import Schedule
 from taria.optimizers._fusion._access import is_permutation
 from taria.optimizers._fusion._cpu_schedules import cpu_schedules, is_worth_fusing
-from taria.optimizers._fusion._gpu_schedules import UNFUSED, gpu_schedules
+from taria.optimizers._fusion._gpu_schedules import UNFUSED, gpu_schedules, is_better_apart
 from taria.optimizers._fusion._growth import Surroundings, is_worth_a_kernel, may_fuse, sites_at
 from taria.optimizers._fusion._launch import fused_node
 from taria.optimizers._fusion._site import Site
@@ -75,8 +75,9 @@ def schedules(site: Site) -> dict[Schedule, float]:
 
 def _has_schedule(site: Site) -> bool:
     """Listing a CPU's takes long, and if it should run a chain at all, it can."""
-    on_gpu = isinstance(site.target.hardware, GpuLimits)
-    return bool(schedules(site)) if on_gpu else is_worth_fusing(site)
+    if isinstance(limits := site.target.hardware, GpuLimits):
+        return not is_better_apart(site, limits) and bool(schedules(site))
+    return is_worth_fusing(site)
 
 
 def chosen_schedule(site: Site) -> Schedule:

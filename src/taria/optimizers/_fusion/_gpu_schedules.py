@@ -12,6 +12,8 @@ from taria.kernels._chain._split import Split
 from taria.kernels._chain._steps import CONTRACTIONS, Chain, Step, extent
 from taria.optimizers._fusion._site import Site
 from taria.optimizers._fusion._tile_schedules import (
+    BLOCK_SIZES,
+    cycles_apart,
     leaves_to_matrix_cores,
     may_tile,
     tile_schedules,
@@ -25,6 +27,7 @@ _MODEST_MEMORY = 192  # Bytes a thread. With more, a core holds too few threads 
 # Each block reads all the weights. This also bounds a thread's loops, for software Vulkan.
 _MOST_WEIGHTS = 1 << 21
 _MIN_TILED = 16
+_MIN_TILING_MEMORY = 8 << 10
 _MIN_TILED_SEARCH = 1 << 26  # Multiply-adds. With fewer, latency decides.
 
 
@@ -39,6 +42,23 @@ def gpu_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
         return tiled
     factor = (2 if suits_tiles(site) else 0.5) * min(tiled.values()) / min(others.values())
     return tiled | {schedule: cost * factor for schedule, cost in others.items()}
+
+
+def is_better_apart(site: Site, limits: GpuLimits) -> bool:
+    """Whether a chain of several heavy steps is too wide, or has too few rows, for one kernel."""
+    is_tuned = site.target._tuning and site.key in site.target._tuning.kernels
+    has_room = limits.shared_mem >= _MIN_TILING_MEMORY and site.target._block_size in (
+        None,
+        *BLOCK_SIZES,
+    )
+    if (
+        is_tuned
+        or not has_room
+        or sum(s.is_heavy for s in site.chain.steps) < 2
+        or not suits_tiles(site)
+    ):
+        return False
+    return min(tile_schedules(site, limits).values(), default=math.inf) > 2 * cycles_apart(site)
 
 
 def suits_tiles(site: Site) -> bool:
@@ -95,11 +115,13 @@ def _candidates(site: Site, limits: GpuLimits) -> Iterator[Schedule]:
 
 
 def _saves_work(site: Site) -> bool:
-    """Until a GPU has timed these kernels, they are the default only where they do less than IREE.
+    """The scalar kernels are the default only where they do less than IREE.
 
     A chain saves launches and the traffic between them; a search never stores its distances; a
     transposed convolution skips its holes. But IREE has matrix units for wide 16-bit layers.
     """
+    if site.convolution and leaves_to_matrix_cores(site):
+        return False
     for step in (step for step in site.chain.steps if step.op == "dense"):
         is_narrow = site.tensors[step.detail.tensor].type.dtype.itemsize == 2
         if is_narrow and min(_depth(step), step.width) >= 32:

@@ -15,7 +15,7 @@ from jax import lax
 from jax.export import is_symbolic_dim
 
 from taria.dsl import bf16, bool_, f16, f32, i8, i16, i32, nearest_codeword, u8, u16, u32
-from taria.kernels._chain._elementwise import ELEMENTWISE, ON_BITS, ON_FLOATS, ON_NUMBERS
+from taria.kernels._chain._elementwise import ELEMENTWISE, ON_BITS, ON_FLOATS, ON_NUMBERS, ON_WORDS
 from taria.kernels._chain._steps import (
     CONTRACTIONS,
     REDUCTIONS,
@@ -199,6 +199,8 @@ class _Growth:
                 return None
             if node.op is lax.gather_p:
                 return _lookup(node, access) if self.around.takes_lookups else None
+            if node.op.name in ON_WORDS and not self._on_gpu:  # There it is launches that cost.
+                return None
             if node.op not in HEAVY_OPS:
                 return _elementwise(node, access)
             if len(self._ops(CONTRACTIONS + REDUCTIONS)) >= self.most_heavy:
@@ -349,6 +351,7 @@ def _elementwise(node: Node, access: Access) -> _Answer | None:
         (is_float and (op in ON_FLOATS or op == "integer_pow"))
         or (op in ON_NUMBERS and dtype != bool_ and node.types[0].dtype in (dtype, bool_))
         or (op in ON_BITS and (op != "select_n" or (dtype == bool_ and len(node.inputs) == 3)))
+        or (op in ON_WORDS and dtype in (i32, u32))
         or op == "convert_element_type"
     ):
         return None

@@ -13,7 +13,7 @@ from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._screen import Screen, screen_tables
 from taria.kernels._chain._slices import Slicing, pack_slices
 from taria.kernels._chain._steps import Chain, Step
-from taria.kernels._chain._tiling import Format, Packed, column_run
+from taria.kernels._chain._tiling import Format, Packed, Tiling
 from taria.kernels._conv._direct import tiled_conv
 from taria.kernels._conv._forms import winograd_tables
 from taria.kernels._conv._patches import patch_conv
@@ -87,7 +87,7 @@ def _lengths(codebook: Array) -> Array:
 
 def _slicing(chain: Chain, n: int, format: Format, schedule: Schedule) -> Slicing:
     step = chain.steps[n]
-    cut = format, schedule.columns, format.terms(schedule), column_run(chain, n, schedule)
+    cut = format, schedule.columns, format.terms(schedule), Tiling(chain).column_run(n, schedule)
     if step.op != "conv":
         _, access, depth = step.detail
         groups = access.rows[:-1] if step.detail.varies else ()

@@ -122,7 +122,8 @@ class Site:
         budget = hardware.shared_mem if isinstance(hardware, GpuLimits) else None
         types = [value.type for value in (*self.inputs, self.root)]
         facts = self.chain, types, not self.has_known_weights, list(self.screenable), budget
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+        text = repr(facts) + "tf32" * (self.target._tf32 and self.target._has_tensor_cores)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @staticmethod
     def is_known(value: Value) -> bool:

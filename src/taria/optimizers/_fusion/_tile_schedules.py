@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from taria import lang as kl
-from taria.kernels._chain import _tiling
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import CONTRACTIONS, Step, extent
-from taria.kernels._chain._tiling import WARP, Format
+from taria.kernels._chain._tiling import WARP, Format, Tiling
 from taria.optimizers._fusion._formats import formats, operand_types
 from taria.optimizers._fusion._site import Site
 from taria.targets import GpuLimits
@@ -16,32 +16,54 @@ from taria.targets import GpuLimits
 # A CUDA module also runs on later GPUs, and some of those have no more for a block.
 MAX_SHARED = 99 << 10
 _WARPS = ((1, 1), (2, 1), (1, 2), (4, 1), (2, 2), (1, 4), (8, 1), (4, 2), (2, 4))
+BLOCK_SIZES = {WARP * down * across for down, across in _WARPS}
 _WARP_ROWS, _WARP_COLUMNS = (16, 32, 48, 64), (8, 16, 32, 48, 64, 80)
 _PIPELINES = ((8, 2), (16, 2), (16, 3), (16, 4), (32, 2), (32, 3), (32, 4))  # Words, and stages.
 _MAX_SUMS = {True: 128, False: 64}  # In a thread, by whether tensor cores make them.
 
 _CORES, _CORE_SHARED, _CORE_REGISTERS = 132, 227 << 10, 1 << 16
+_LAUNCH, _MEMORY_BYTES = 6000, 1500  # The cycles of a launch, and what memory moves in one.
 # Multiply-adds that a core does in a cycle.
 _RATES = {"bf16": 1300, "f16": 1300, "i8": 2600, "i16": 600, "tf32": 600, "plain": 100}
+
+
+class _Product(NamedTuple):
+    """A contraction, for the model. Its depth is the mean over a transposed convolution's phases."""
+
+    depth: int
+    width: int
+    format: Format
+    unit: str
 
 
 def tile_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
     """Each with its estimated cycles."""
     if not may_tile(site):
         return {}
-    own, costs = formats(site), {}
-    for schedule in _candidates(site, own, limits):
-        memory = _tiling.shared_bytes(site.chain, schedule, own)
-        if memory <= min(limits.shared_mem, MAX_SHARED):
-            costs[schedule] = _cycles(site, own, schedule, memory)
+    tiling, products, costs = Tiling(site.usual_chain), _products(site), {}
+    widths = len({each.format.type.bits for each in products})
+    for schedule in _candidates(site, products, limits):
+        if (memory := tiling.shared_bytes(schedule, widths)) <= min(limits.shared_mem, MAX_SHARED):
+            costs[schedule] = _cycles(site, tiling, products, schedule, memory)
     return costs
+
+
+def cycles_apart(site: Site) -> float:
+    """Roughly, if each contraction had a launch of its own, and so could spread over all cores."""
+
+    def alone(product: _Product) -> float:
+        work = site.rows * product.depth * product.width * len(product.format.pairs)
+        moving = site.rows * (product.depth + product.width) * 4 / _MEMORY_BYTES
+        return _LAUNCH + max(2 * work / _RATES[product.unit] / _CORES, moving, 5 * product.depth)
+
+    return sum(map(alone, _products(site)))
 
 
 def may_tile(site: Site) -> bool:
     steps = site.chain.steps
     products = [step for step in steps if step.op in CONTRACTIONS]
-    searches = any(step.op == "search" for step in steps)
-    if not products or (searches and not site.target._has_tensor_cores):
+    books = [site.tensors[step.detail.tensor] for step in steps if step.op == "search"]
+    if not products or not all(site.target._has_tensor_cores and site.is_known(x) for x in books):
         return False
     # All the matrices that vary must do so together, since a block has one number for them.
     spans = [step.detail.access.rows[-1][0] for step in products if _varies(step)]
@@ -59,15 +81,23 @@ def _varies(step: Step) -> bool:
     return step.op == "dense" and step.detail.varies
 
 
-def _unit(site: Site, format: Format) -> str:
-    has_cores = site.target._has_tensor_cores and (format.element != "f32" or format.tf32)
-    return "plain" if not has_cores else "tf32" if format.tf32 else format.element
+def _products(site: Site) -> list[_Product]:
+    def product(step: Step, format: Format) -> _Product:
+        has_cores = site.target._has_tensor_cores and (format.element != "f32" or format.tf32)
+        unit = "plain" if not has_cores else "tf32" if format.tf32 else format.element
+        if step.op != "conv":
+            return _Product(extent(step.detail.depth), site.chain.columns_tried(step), format, unit)
+        taps = math.prod(axis.taps / axis.spacing for axis in step.detail.axes)
+        return _Product(math.ceil(step.detail.inputs * taps), step.width, format, unit)
+
+    return [product(site.chain.steps[n], format) for n, format in formats(site).items()]
 
 
-def _candidates(site: Site, own: Mapping[int, Format], limits: GpuLimits) -> Iterator[Schedule]:
-    widest = max(site.chain.columns_tried(site.chain.steps[n]) for n in own)
-    most_sums = _MAX_SUMS[all(_unit(site, each) != "plain" for each in own.values())]
-    least_words = 16 if any(f.left_parts > 1 or f.element == "i16" for f in own.values()) else 8
+def _candidates(site: Site, products: Sequence[_Product], limits: GpuLimits) -> Iterator[Schedule]:
+    widest = max(each.width for each in products)
+    most_sums = _MAX_SUMS[all(each.unit != "plain" for each in products)]
+    takes_pairs = any(x.format.left_parts > 1 or x.format.element == "i16" for x in products)
+    least_words = 16 if takes_pairs else 8
     for (down, across), rows, columns in itertools.product(_WARPS, _WARP_ROWS, _WARP_COLUMNS):
         threads = down * across * WARP
         if (
@@ -89,24 +119,23 @@ def _candidates(site: Site, own: Mapping[int, Format], limits: GpuLimits) -> Ite
                     )
 
 
-def _cycles(site: Site, own: Mapping[int, Format], schedule: Schedule, memory: int) -> float:
-    chain, (down, across) = site.usual_chain, schedule.tile
-    rows, columns, warps = schedule.rows, schedule.columns, down * across
-    phases = math.prod(axis.period for axis in site.convolution.axes) if site.convolution else 1
-    span = kl.ceil_div(chain.span or site.rows, phases)
-    apart = _tiling.panels_apart(chain, schedule)
-    blocks = site.rows // (chain.span or site.rows) * phases * kl.ceil_div(span, rows) * apart
+def _cycles(
+    site: Site, tiling: Tiling, products: Sequence[_Product], schedule: Schedule, memory: int
+) -> float:
+    """A core is busy with its blocks' work, and waits where too few warps are there to cover."""
+    (down, across), rows, columns = schedule.tile, schedule.rows, schedule.columns
+    conv, span = site.convolution, tiling.chain.span or site.rows
+    phases = math.prod(axis.period for axis in conv.axes) if conv else 1
+    apart, warps = tiling.panels_apart(schedule), down * across
+    blocks = site.rows // span * phases * kl.ceil_div(kl.ceil_div(span, phases), rows) * apart
     sums = rows * columns / schedule.block_size
-    registers = max(128, min(sums + 80, 256))
-    room = min(
-        _CORE_SHARED // (memory + 1024), _CORE_REGISTERS // (registers * schedule.block_size)
-    )
+    registers = max(128, min(sums + 80, 256)) * schedule.block_size
+    room = min(_CORE_SHARED // (memory + 1024), _CORE_REGISTERS // registers)
     busy = waiting = 0.0
-    for n, format in own.items():
-        step, terms = chain.steps[n], format.terms(schedule)
-        panels = kl.ceil_div(chain.columns_tried(step), columns) / apart
-        slices = panels * kl.ceil_div(_depth(step), terms)
-        work = rows * columns * terms * len(format.pairs) / _RATES[_unit(site, format)]
+    for depth, width, format, unit in products:
+        terms, panels = format.terms(schedule), kl.ceil_div(width, columns) / apart
+        slices = panels * kl.ceil_div(depth, terms)
+        work = rows * columns * terms * len(format.pairs) / _RATES[unit]
         loads = warps * (rows / down + columns / across) * schedule.depth / 32
         traffic = (rows + columns) * schedule.depth * 4 / 32
         busy += slices * (max(work, loads, traffic) + 0.2 * (work + loads + traffic) + 10 * warps)
@@ -114,13 +143,4 @@ def _cycles(site: Site, own: Mapping[int, Format], schedule: Schedule, memory: i
         alone = work * max(1, 4 / warps) + 150
         waiting += slices * max(alone, 700 / (schedule.stages - 1)) + panels * (1500 + 30 * sums)
     each = kl.ceil_div(blocks, _CORES)
-    together = max(1, min(room, each))
-    return each * busy + 0.5 * each / together * waiting
-
-
-def _depth(step: Step) -> int:
-    """On average, over a transposed convolution's phases."""
-    if step.op != "conv":
-        return extent(step.detail.depth)
-    taps = math.prod(axis.taps / axis.spacing for axis in step.detail.axes)
-    return math.ceil(step.detail.inputs * taps)
+    return each * busy + 0.5 * each / max(1, min(room, each)) * waiting
