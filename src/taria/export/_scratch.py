@@ -23,55 +23,10 @@ def reuse_scratch_memory(module: ir.Module) -> None:
                     _allocate_for_reuse(operation)
 
 
-def allocate_without_waiting(module: ir.Module) -> None:
-    """On CUDA, IREE's queued allocations and frees make the caller wait for the device.
-
-    So allocate at once, and leave it to reference counts to free: IREE holds a buffer until the
-    work that uses it is done. A loop keeps its waits, or it would allocate for all its rounds.
-    """
-    for function in module.body.operations:
-        if function.operation.name == "util.func":
-            for operation in list(function.regions[0].blocks[0]):
-                if isinstance(operation, stream.ResourceAllocaOp):
-                    _allocate_at_once(operation)
-
-
-def _allocate_at_once(alloca: stream.ResourceAllocaOp) -> None:
-    for user in [use.owner for use in alloca.results[0].uses]:
-        if isinstance(user, stream.ResourceDeallocaOp):
-            _erase_keeping_order(user)
-    size = alloca.storage_size
-    with alloca.location, ir.InsertionPoint(alloca):
-        if not _is_constant(size):  # As the runtime's `size_class`, for a pool of exact sizes.
-            slack = arith.shrui(_ones_up_to(size), index_constant(3))
-            rest = arith.subi(arith.maxui(size, index_constant(1)), index_constant(1))
-            size = arith.addi(arith.ori(rest, slack), index_constant(1))
-        early = stream.ResourceAllocaOp(
-            *(each.type for each in alloca.results), size, affinity=alloca.affinity
-        )
-        earlier = [early.result_timepoint, *filter(None, [alloca.await_timepoint])]
-        ready = stream.timepoint_join(earlier)
-    alloca.results[0].replace_all_uses_with(early.results[0])
-    alloca.result_timepoint.replace_all_uses_with(ready)
-    alloca.erase()
-
-
-def _is_constant(size: ir.Value) -> bool:
-    return getattr(size.owner, "name", None) == "arith.constant"
-
-
-def _ones_up_to(size: ir.Value) -> ir.Value:
-    """One less than the least power of two that is no smaller."""
-    below = arith.subi(arith.maxui(size, index_constant(1)), index_constant(1))
-    for bit in range(6):
-        below = arith.ori(below, arith.shrui(below, index_constant(1 << bit)))
-    return below
-
-
 def allocate_outside_queue(module: ir.Module) -> None:
     """On Vulkan, IREE's queued allocations race with independent work, and lose the device."""
     for operation in [each for each in walk(module.operation) if "dealloca" in each.name]:
-        _erase_keeping_order(operation.opview)
+        erase_keeping_order(operation.opview)
     for operation in [
         each for each in walk(module.operation) if each.name.endswith("resource.alloca")
     ]:
@@ -88,16 +43,19 @@ def free_by_reference_in_branches(module: ir.Module) -> None:
         if function.operation.name == "util.func" and len(function.regions[0].blocks) > 1:
             for operation in walk(function):
                 if "dealloca" in operation.name and "prefer_origin" in operation.attributes:
-                    _erase_keeping_order(operation.opview)
+                    erase_keeping_order(operation.opview)
 
 
 def _allocate_for_reuse(alloca: stream.ResourceAllocaOp) -> None:
     size = alloca.storage_size
-    if not _is_constant(size):
+    if getattr(size.owner, "name", None) != "arith.constant":
         # The cache reuses only equal sizes, so round up to a power of two. What is spare is never
         # touched, and so takes no memory.
         with alloca.location, ir.InsertionPoint(alloca):
-            alloca.operands[0] = arith.addi(_ones_up_to(size), index_constant(1))
+            below = arith.subi(arith.maxui(size, index_constant(1)), index_constant(1))
+            for bit in range(6):
+                below = arith.ori(below, arith.shrui(below, index_constant(1 << bit)))
+            alloca.operands[0] = arith.addi(below, index_constant(1))
         _allocate_directly(alloca)
     elif size.owner.attributes["value"].value >= _LARGE:
         _allocate_directly(alloca)
@@ -107,16 +65,16 @@ def _allocate_directly(alloca: stream.ResourceAllocaOp) -> None:
     queued = alloca.results[0]
     for use in list(queued.uses):
         if isinstance(use.owner, stream.ResourceDeallocaOp):
-            _erase_keeping_order(use.owner)
+            erase_keeping_order(use.owner)
     with alloca.location, ir.InsertionPoint(alloca):
         direct = stream.ResourceAllocOp(
             queued.type, alloca.storage_size, uninitialized=True, affinity=alloca.affinity
         )
     queued.replace_all_uses_with(direct.result)
-    _erase_keeping_order(alloca)
+    erase_keeping_order(alloca)
 
 
-def _erase_keeping_order(operation: ir.OpView) -> None:
+def erase_keeping_order(operation: ir.OpView) -> None:
     """Whoever waited for this operation now waits for what it waited for."""
     done = operation.result_timepoint
     with operation.location, ir.InsertionPoint(operation):

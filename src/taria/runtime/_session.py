@@ -36,6 +36,7 @@ class Session(_fork.Owner):
         super().__init__()
         self.device = device
         self._flights: deque[_Flight] = deque()
+        self._uploaded: list[rt.HalBuffer] = []
         self._functions: dict[str, rt.VmFunction] = {}
         instance = device.instance
         module = rt.VmModule.copy_buffer(instance, data)
@@ -117,7 +118,11 @@ class Session(_fork.Owner):
         if device.is_host:
             copies = map(device.copy, away)
         else:
+            # CUDA's pool returns its free memory to the driver at every wait. So the last
+            # call's buffers are freed only now, for this one to take.
+            self._uploaded = []
             buffers, upload = device.transfers.upload(away) if away else ([], None)
+            self._uploaded = buffers
             copies = map(view_of, buffers, away)
         views = []
         for array in arrays:
@@ -153,6 +158,8 @@ class Session(_fork.Owner):
                     flight.done.wait()
                 except RuntimeError:
                     continue
+            self._flights.clear()
+            self._uploaded, self._context = [], None
 
     def _invoke(self, name: str, arguments: rt.VmVariantList) -> rt.VmVariantList:
         if name not in self._functions:
