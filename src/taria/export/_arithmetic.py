@@ -20,7 +20,6 @@ _ANY_TYPE = {
     "sqrt": math.sqrt,
     "rsqrt": math.rsqrt,
     "exp": math.exp,
-    "exp2": math.exp2,
     "log": math.log,
     "floor": math.floor,
     "leading_zeros": math.ctlz,

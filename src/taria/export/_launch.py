@@ -9,15 +9,16 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, gpu, iree_codegen, scf
 
-from taria.dsl._lang._program import Program
+from taria.dsl._lang._program import Instruction, Program
 from taria.export._arithmetic import index_constant
 from taria.export._instructions import assigned_variables
 from taria.export._mlir import walk
 from taria.runtime import Dispatch
 
 _LLVM_SHARED = 3  # An address space.
-_CORE_REGISTERS, _MAX_BLOCKS = 1 << 16, 16  # Of one core of an NVIDIA GPU.
-_USUAL_REGISTERS, _SPARE_REGISTERS, _MAX_REGISTERS = 128, 80, 256
+# One core of an NVIDIA GPU. Each scheduler's warps share so many registers for each lane.
+_SCHEDULERS, _LANE_REGISTERS, _MAX_BLOCKS = 4, 512, 16
+_USUAL_REGISTERS, _SPARE_REGISTERS, _MAX_REGISTERS = 128, 88, 256
 
 
 def set_block_size(module: ir.Module, *, size: int) -> None:
@@ -53,15 +54,21 @@ def _leave_to_first_thread(function: ir.Operation) -> None:
 def mark_registers(function: ir.OpView, program: Program) -> None:
     """Unasked, ptxas spills a little to fit more blocks on a core. Name how many are enough.
 
-    A thread gets 128 registers, or more if a loop carries so many variables that it needs them.
+    A thread gets 128 registers, or more if a loop works on so many variables that it needs them.
     """
-    loops = [each for each in program.walk() if each.op == "loop"]
-    carried = max((len(assigned_variables([loop])) for loop in loops), default=0)
-    registers = max(_USUAL_REGISTERS, min(carried + _SPARE_REGISTERS, _MAX_REGISTERS))
-    blocks = _CORE_REGISTERS // (registers * program.machine.block_size)
+    needed = max((_variables_in(each) for each in program.walk() if each.op == "loop"), default=0)
+    if any(each.op == "pick_bytes" for each in program.walk()):  # Operands of i16 are held twice.
+        needed += _SPARE_REGISTERS // 2
+    registers = max(_USUAL_REGISTERS, min(needed + _SPARE_REGISTERS, _MAX_REGISTERS))
+    warps = _SCHEDULERS * (_LANE_REGISTERS // registers)
+    blocks = warps // math.ceil(program.machine.block_size / 32)
     function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(
         ir.IntegerType.get_signless(32), min(max(blocks, 1), _MAX_BLOCKS)
     )
+
+
+def _variables_in(loop: Instruction) -> int:
+    return len(assigned_variables([loop])) + sum(each.op == "declare" for each in loop.blocks[0])
 
 
 def list_dispatches(module: ir.Module, *, on_gpu: bool) -> dict[str, list[Dispatch]]:

@@ -11,7 +11,7 @@ from taria.export._arithmetic import index_constant, mlir_type
 
 PTX_OPS = (
     *("mma", "load_matrices", "copy", "commit", "wait"),
-    *("round_pair", "round_tf32", "pick_bytes", "dot_quads"),
+    *("round_pair", "round_tf32", "pick_bytes", "dot_quads", "exp2"),
 )
 _MMA = {"tf32": ("tf32", 8), "bf16": ("bf16", 16), "f16": ("f16", 16), "i8": ("s8", 32)}
 _MMA["u8"] = ("u8", 32)
@@ -50,6 +50,7 @@ def lower_ptx(instruction: Instruction, operands: Sequence[ir.Value]) -> ir.Valu
         "round_pair": f"cvt.rn.{attribute}x2.f32 $0, $2, $1;",
         "round_tf32": "cvt.rna.tf32.f32 $0, $1;",
         "pick_bytes": f"prmt.b32 $0, $1, $2, {attribute};",
+        "exp2": "ex2.approx.ftz.f32 $0, $1;",
         "dot_quads": "dp4a.s32.s32 $0, $1, $2, 0;",
     }[instruction.op]
     return _assembly(text, type, operands)

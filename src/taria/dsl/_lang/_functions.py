@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from taria.dsl._lang._program import emit, machine
-from taria.dsl._lang._types import Type, boolean, i32, index, u32, value_type
+from taria.dsl._lang._types import Type, boolean, f32, i32, index, u32, value_type
 from taria.dsl._lang._values import Operand, Value, apply, binary, full, promote, select, whole
 from taria.errors import KernelError
 
@@ -93,8 +93,10 @@ def exp(x: Operand) -> Value:
 
 
 def exp2(x: Operand) -> Value:
-    """2 to the power `x`. On a GPU it is quicker than `exp`."""
-    return _on_floats("exp2", x) if machine().has_threads else exp(promote(x)[0] * math.log(2))
+    """2 to the power `x`. In f32 on NVIDIA's GPUs it is one instruction, and never subnormal."""
+    (x,) = promote(x)
+    is_native = machine().tensor_cores and x.type.scalar == f32
+    return apply("exp2", [x], x.type) if is_native else exp(x * math.log(2))
 
 
 def log(x: Operand) -> Value:

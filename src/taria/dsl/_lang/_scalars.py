@@ -13,7 +13,7 @@ from taria.dsl._lang._values import COMPARISONS
 _MEANINGS: dict[str, Callable[..., Any]] = {
     **{op: getattr(operator, op) for op in ("add", "sub", "mul", "floordiv", "mod", "xor", "abs")},
     **{op: getattr(operator, op) for op in COMPARISONS},
-    **{op: getattr(np, op) for op in ("sqrt", "exp", "exp2", "log", "floor")},
+    **{op: getattr(np, op) for op in ("sqrt", "exp", "log", "floor")},
     "div": operator.truediv,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "and": operator.and_,

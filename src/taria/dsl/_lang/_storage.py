@@ -25,11 +25,18 @@ def from_stored(element: Type, stored: Value) -> Value:
     return cast(element, stored)
 
 
-def to_stored(element: Type, value: Value) -> Value:
+def rounded(element: Type, value: Value) -> Value:
+    """The f32 that a 16-bit float would make of it."""
     if element == bf16 and machine().tensor_cores:
         zero = whole(full(f32, 0))
         words = (emit("round_pair", zero, whole(x), type=u32, attribute=bf16) for x in value)
-        return cast(u16, stack(list(map(Value, words))) >> 16)
+        return bitcast(f32, stack(list(map(Value, words))))
+    return from_stored(element, to_stored(element, value))
+
+
+def to_stored(element: Type, value: Value) -> Value:
+    if element == bf16 and machine().tensor_cores:
+        return cast(u16, bitcast(u32, rounded(element, value)) >> 16)
     if element == bf16:
         bits = bitcast(u32, value)
         to_nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16

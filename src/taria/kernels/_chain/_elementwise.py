@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from taria import lang as kl
 from taria.dsl._lang._functions import _saturating
-from taria.dsl._lang._storage import from_stored, to_stored
+from taria.dsl._lang._storage import rounded
 from taria.dsl._lang._types import Type
 from taria.lang import Value
 
@@ -95,7 +95,7 @@ def converted(value: Value, dtype: str) -> Value:
     if value.type.is_float and type.is_integer:
         return _saturating(type * value.type.lanes, value)
     value = kl.cast(type, value)
-    return value if type == Type(dtype) else from_stored(Type(dtype), to_stored(Type(dtype), value))
+    return value if type == Type(dtype) else rounded(Type(dtype), value)
 
 
 ON_FLOATS: dict[str, Callable[..., Value]] = {

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from taria import lang as kl
+from taria.kernels._chain._elementwise import converted
 from taria.kernels._chain._steps import Factors, digits, extent
 from taria.kernels._chain._tiling import Format
 from taria.kernels._elements import each_element
@@ -109,6 +110,5 @@ def _pack_slices(weights: kl.Ref, packed: kl.Ref, *, slicing: Slicing) -> None:
         position, exists = slicing.locate(point, digits, kl.maximum)
         value = kl.cast(packed.type, kl.select(exists, weights[kl.select(exists, position, 0)], 0))
         if slicing.format.right_parts > 1:
-            high = kl.unpack(kl.bf16, kl.pack(kl.bf16, kl.stack([value, value])))[0]
-            value = kl.select(point[4] == 0, value, value - high)
+            value = kl.select(point[4] == 0, value, value - converted(value, "bf16"))
         packed[flat] = value

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from taria import lang as kl
 from taria.kernels._chain import _tiling
+from taria.kernels._chain._elementwise import converted
 from taria.kernels._chain._gpu import GpuBlock
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import REDUCTIONS, Access, Chain, Step, digits, extent, offset
@@ -284,5 +285,5 @@ def _provided(condition: Value | bool) -> Iterator[None]:
 
 def _split(x: Value) -> list[Value]:
     """Its high part as bf16, and the rest. That of an infinity is 0."""
-    high = kl.unpack(kl.bf16, kl.pack(kl.bf16, x))
+    high = converted(x, "bf16")
     return [high, kl.select(abs(high) < math.inf, x - high, 0.0)]

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from taria import lang as kl
@@ -51,12 +52,13 @@ def tile_schedules(site: Site, limits: GpuLimits) -> dict[Schedule, float]:
 def cycles_apart(site: Site) -> float:
     """Roughly, if each contraction had a launch of its own, and so could spread over all cores."""
 
-    def alone(product: _Product) -> float:
-        work = site.rows * product.depth * product.width * len(product.format.pairs)
-        moving = site.rows * (product.depth + product.width) * 4 / _MEMORY_BYTES
+    def alone(product: _Product, rows: int) -> float:
+        work = rows * product.depth * product.width * len(product.format.pairs)
+        moving = rows * (product.depth + product.width) * 4 / _MEMORY_BYTES
         return _LAUNCH + max(2 * work / _RATES[product.unit] / _CORES, moving, 5 * product.depth)
 
-    return sum(map(alone, _products(site)))
+    products, sizes = _products(site), (site.rows * scale for scale in _scales(site))
+    return geometric_mean(sum(alone(each, rows) for each in products) for rows in sizes)
 
 
 def may_tile(site: Site) -> bool:
@@ -129,7 +131,7 @@ def _cycles(
     apart, warps = tiling.panels_apart(schedule), down * across
     blocks = site.rows // span * phases * kl.ceil_div(kl.ceil_div(span, phases), rows) * apart
     sums = rows * columns / schedule.block_size
-    registers = max(128, min(sums + 80, 256)) * schedule.block_size
+    registers = max(128, min(sums + 88, 256)) * schedule.block_size
     room = min(_CORE_SHARED // (memory + 1024), _CORE_REGISTERS // registers)
     busy = waiting = 0.0
     for depth, width, format, unit in products:
@@ -142,5 +144,10 @@ def _cycles(
         busy += panels * rows * columns / 8
         alone = work * max(1, 4 / warps) + 150
         waiting += slices * max(alone, 700 / (schedule.stages - 1)) + panels * (1500 + 30 * sums)
-    each = kl.ceil_div(blocks, _CORES)
-    return each * busy + 0.5 * each / max(1, min(room, each)) * waiting
+    shares = (kl.ceil_div(blocks * scale, _CORES) for scale in _scales(site))
+    return geometric_mean(n * busy + 0.5 * n / max(1, min(room, n)) * waiting for n in shares)
+
+
+def _scales(site: Site) -> tuple[int, ...]:
+    """One schedule serves every run-time size, so it must suit large inputs too."""
+    return (1,) if site.root.type.is_static else (1, 16)
