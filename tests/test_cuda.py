@@ -156,7 +156,7 @@ def two_layers():
 
 
 def test_a_warm_call_allocates_nothing_and_is_three_submissions(tmp_path):
-    """One upload, the work and one download. IREE's own thread waits for each, and the caller once."""
+    """An upload, the work and a download. IREE's thread waits for each, and the caller once."""
     start = calling(two_layers(), [floats(64, 32)], tmp_path)
     events = counted(
         start + "module(*arrays)\nforget()\nmodule(*arrays)\nos._exit(0)", tmp_path / "counts"
@@ -214,6 +214,9 @@ def test_cuda_tensors_come_and_go_by_dlpack(dtype):
     del tensor  # The second result may be its memory.
     module(x * 0)
     assert_same(results[1].numpy(), x + x)
+    tensor = Tensor(results[0])
+    assert_same(taria.jit(jnp.negative, target="cuda")(tensor), x * dtype.type(-4))
+    assert tensor.requests == [None]
     with pytest.raises(ArgumentError, match=r"must be f32\[32\], but is \w+\[4, 32\]"):
         taria.Module(doubling())(Tensor(results[0]))
 
@@ -225,6 +228,7 @@ def test_a_tensor_on_another_gpu_goes_by_way_of_the_host():
     assert tensor.__dlpack_device__() == (2, 1)
     assert_same(halve(tensor), doubled(X[0]) / 2)
     assert tensor.requests[-1] == (1, 0)
+    assert_same(taria.jit(jnp.negative)(tensor), -doubled(X[0]))  # On the CPU.
     assert_same(np.from_dlpack(first.submit(X[0])), doubled(X[0]))  # As in the first release.
 
 

@@ -24,7 +24,12 @@ from support import (
 import taria
 from taria import Tensor, bf16, exact, f32, gpu, i32, nn
 from taria.conformance._bundle import build_bundle
-from taria.conformance._contractions import attention_cases, exact_cases, gdn_cases
+from taria.conformance._contractions import (
+    attention_cases,
+    contraction_cases,
+    exact_cases,
+    gdn_cases,
+)
 from taria.optimizers._fusion import _gpu_schedules
 from taria.runtime._check import check_bundle
 from taria.targets import get_target
@@ -72,7 +77,7 @@ def test_a_strided_bf16_convolution_is_exact(tmp_path):
 
 @pytest.mark.extended
 def test_no_result_depends_on_the_order_of_blocks_or_lanes(tmp_path):
-    cases = [*exact_cases("bf16"), *gdn_cases("bf16"), *attention_cases("bf16")]
+    cases = [case for case in contraction_cases() if case.name.endswith(("_bf16", "_screened"))]
     path = bundle(cases, "cuda", tmp_path / "check.zip")
     for order in ("forward", "reverse", "reverse-threads"):
         process = on_stand_in(path, **({} if order == "forward" else {"order": order}))
@@ -187,6 +192,20 @@ def test_an_exact_layer_is_one_launch_on_integer_tensor_cores(tmp_path):
     np.testing.assert_array_equal(module(x), model(jnp.asarray(x)))
     kernels = kernel_counts(module, [x], tmp_path)
     assert len(kernels) == 2 and sum(each["tensor_ops_8bit"] > 0 for each in kernels) == 1
+
+
+@pytest.mark.extended
+def test_an_exact_dense_layer_takes_tiles_if_it_fits_16_bits():
+    require_device("cuda")
+    kernel, x = ints(-400, 400, 40, 24), ints(-(2**20), 2**20, 50, 40)
+    layers = {
+        "narrow": exact.Dense(kernel, bound=2**15 - 1),
+        "wide": exact.Dense(kernel, bound=2**15),
+    }
+    cases = {name: (lambda x, layer=layer: layer(x), x) for name, layer in layers.items()}
+    built = build(cases, "cuda")
+    assert ["algorithm=tiles" in str(graph) for graph in built.graphs.values()] == [True, False]
+    assert_matches_jax(built.module(), cases)
 
 
 @pytest.mark.extended

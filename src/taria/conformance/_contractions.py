@@ -1,4 +1,4 @@
-"""Convolutions, products and attention of awkward sizes, each large enough for a GPU's own kernel."""
+"""Convolutions, products and attention of awkward sizes, which Taria's own GPU kernels take."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -60,7 +60,7 @@ def exact_cases(dtype: str) -> Iterator[Case]:
 
     bias, matrix = data.between(-3, 4, 40, dtype=_summed(data)), draw(70, 37)
     strided, upwards = _conv(draw(5, 5, 16, 40), 2), _transposed(draw(5, 5, 40, 19))
-    for name, function, *shapes in [
+    fixed: list[Any] = [
         ("strided", lambda x: strided(x) + bias, (2, 11, 9, 16)),
         ("three_inputs", _conv(draw(5, 5, 3, 24), 2), (1, 13, 10, 3)),
         ("transposed", upwards, (1, 5, 7, 40)),
@@ -70,8 +70,9 @@ def exact_cases(dtype: str) -> Iterator[Case]:
         ("volume", _conv(draw(3, 3, 3, 8, 16), 2), (1, 5, 6, 7, 8)),
         ("dense", lambda x: _product(x, matrix), (45, 70)),
         ("batched", _product, (3, 21, 48), (3, 48, 20)),
-    ]:
-        yield Case(f"tiled_{name}_{dtype}", function, [draw(*each) for each in shapes], exact=True)  # type: ignore[arg-type, misc]
+    ]
+    for name, function, *shapes in fixed:
+        yield Case(f"tiled_{name}_{dtype}", function, [draw(*each) for each in shapes], exact=True)
 
     def any_size(x: Any) -> Any:
         return upwards(jnp.clip(strided(x) + bias, 0, 3).astype(x.dtype))
@@ -84,13 +85,14 @@ def exact_cases(dtype: str) -> Iterator[Case]:
         "a": TensorType(data.dtype, ("batch", 21, 48)),
         "b": TensorType(data.dtype, ("batch", 48, 20)),
     }
-    for function, *calls in [
+    varying: list[Any] = [
         (any_size, [(1, 9, 12, 16)], [(2, 20, 7, 16)]),
         (any_batch, [(1, 21, 48), (1, 48, 20)], [(5, 21, 48), (5, 48, 20)]),
-    ]:
-        first, second = ([draw(*shape) for shape in call] for call in calls)  # type: ignore[attr-defined]
-        name = f"tiled_{function.__name__}_{dtype}"  # type: ignore[attr-defined]
-        yield Case(name, function, first, exact=True, second_arguments=second)  # type: ignore[arg-type]
+    ]
+    for function, *calls in varying:
+        first, second = ([draw(*shape) for shape in call] for call in calls)
+        name = f"tiled_{function.__name__}_{dtype}"
+        yield Case(name, function, first, exact=True, second_arguments=second)
 
 
 def gdn_cases(dtype: str) -> Iterator[Case]:

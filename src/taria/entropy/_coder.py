@@ -93,7 +93,7 @@ class Coder:
             for row, stream in zip(padded, streams, strict=True):
                 row[: min(stream.size, longest)] = stream[:longest]
             symbols, ends = self._batch_module["decode"](padded, rows)
-        for number in np.flatnonzero(ends != list(map(len, streams))):
+        for number in np.flatnonzero(ends != list(map(len, streams))).tolist():
             with _in_stream(number):
                 self._check_end(ends[number], streams[number], rows[number])
         return symbols.reshape(indexes.shape)

@@ -13,8 +13,11 @@ PTX_OPS = (
     *("mma", "load_matrices", "copy", "commit", "wait"),
     *("round_pair", "round_tf32", "pick_bytes", "dot_quads", "exp2"),
 )
-_MMA = {"tf32": ("tf32", 8), "bf16": ("bf16", 16), "f16": ("f16", 16), "i8": ("s8", 32)}
-_MMA["u8"] = ("u8", 32)
+# For each type of operand, its name in PTX, and the terms that one instruction takes.
+_MMA = {
+    **{"tf32": ("tf32", 8), "bf16": ("bf16", 16), "f16": ("f16", 16)},
+    **{"i8": ("s8", 32), "u8": ("u8", 32)},
+}
 _CONSTRAINTS = {"f32": "f", "i1": "b", "i32": "r", "i64": "l"}
 
 
@@ -32,7 +35,8 @@ def lower_ptx(instruction: Instruction, operands: Sequence[ir.Value]) -> ir.Valu
             assert type is not None
             text = f"ldmatrix.sync.aligned.m8n8.x{type.lanes}{'.trans' * attribute}.shared.b16"
             text += f" {_group(0, type.lanes)}, [${type.lanes}];"
-            return _assembly(text, type, [_address(*operands, i32)], convergent=True, memory=True)
+            address = _address(operands[0], operands[1], i32)
+            return _assembly(text, type, [address], convergent=True, memory=True)
         case "copy":
             to, at, source, start, count = operands
             if str(count.type) == "i1":  # The instruction asks whether to ignore the source.

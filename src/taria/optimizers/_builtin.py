@@ -16,6 +16,7 @@ from taria.optimizers._conv import (
     convolve_channels_last,
     fold_padding,
     multiply_before_overlapping,
+    multiply_in_16_bits,
     pad_output_channels,
 )
 from taria.optimizers._core import CORE_PASSES
@@ -129,7 +130,7 @@ def _kernels(target: Target) -> Optimizer:
     patterns = [
         *CORE_PASSES,
         partial(fuse_attention, target=target),
-        share_moments if unit else multiply_before_overlapping,
+        *([share_moments] if unit else [multiply_before_overlapping, multiply_in_16_bits]),
     ]
     kernels = {
         nearest_codeword: KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -66,6 +67,27 @@ def multiply_before_overlapping(node: Node, x: Array, weights: Array) -> Array |
     )  # So that they are stored 16 bytes at once.
     products = jnp.dot(x, matrix, precision=conv["precision"], preferred_element_type=dtype)
     return overlap_add(products, tuple(taps), outputs, **conv)
+
+
+@replaces(lax.dot_general_p)
+def multiply_in_16_bits(node: Node, x: Array, weights: Array) -> Array | None:
+    """An exact dense layer clips its input. If that and its weights fit i16, tiles can take it."""
+    known = node.inputs[1].array
+    if {x.dtype, weights.dtype, node.types[0].dtype} != {i32} or known is None or not known.size:
+        return None
+    limits = [*_clip_limits(node.inputs[0]), known.min(), known.max()]
+    if not all(-(2**15) <= each < 2**15 for each in limits):
+        return None
+    return rebind(node, x.astype(i16), weights.astype(i16), preferred_element_type=i32)
+
+
+def _clip_limits(value: Value) -> tuple[float, float]:
+    if value.node.op not in (lax.min_p, lax.max_p):
+        number = scalar_constant(value)
+        return (-math.inf, math.inf) if number is None else (number, number)
+    choose: Any = min if value.node.op is lax.min_p else max
+    low, high = map(choose, *map(_clip_limits, value.node.inputs))
+    return low, high
 
 
 def fold_padding(graph: Graph) -> Graph:

@@ -16,8 +16,9 @@ from taria.optimizers import default_registry
 from taria.pipeline._api import compile
 from taria.pipeline._watch import Watch
 from taria.runtime import Module, TensorType, _fork
+from taria.runtime._dlpack import ForeignArray
 from taria.runtime._nest import Nest
-from taria.runtime._signature import from_dlpack
+from taria.runtime._signature import from_dlpack, on_cuda
 
 
 class _Call(NamedTuple):
@@ -132,6 +133,8 @@ class Jitted:
 
 
 def _as_array(argument: Any) -> Any:
+    if foreign := on_cuda(argument):
+        return foreign
     return _aten.as_numpy(argument) if _aten.is_tensor(argument) else from_dlpack(argument)
 
 
@@ -142,6 +145,9 @@ def _skips_a_default(call: inspect.BoundArguments) -> bool:
 
 def _example(argument: Any, parameter: inspect.Parameter | None) -> Any:
     """A Python number has no width of its own, so it takes its annotation's."""
+    argument = jax.tree.map(
+        lambda x: TensorType.of(x) if isinstance(x, ForeignArray) else x, argument
+    )
     declared = parameter and parameter.annotation
     is_number = type(argument) in (bool, int, float, complex)
     return (

@@ -127,7 +127,7 @@ class Function:
                 raise device_error(self._failure, status) from status
 
     def _start(self, arrays: Sequence[Argument]) -> "_Pending":
-        """A GPU has one queue, so a download that was asked for later would wait for later calls."""
+        """A GPU has one queue, so a download that came later would wait for later calls."""
         with self._module._lock, reporting(self._failure):
             session = self._module._open()
             if session.device.is_host:

@@ -138,7 +138,11 @@ def _bind(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 def _check_tensor(
     value: Any, expected: TensorType, sizes: dict[str, int], label: str
 ) -> NDArray[Any]:
-    array: Any = value if isinstance(value, DeviceArray) else _as_array(value, expected, label)
+    array: Any = (
+        value
+        if isinstance(value, DeviceArray | ForeignArray)
+        else _as_array(value, expected, label)
+    )
 
     def mismatch(reason: str = "", hint: str | None = None) -> ArgumentError:
         message = f"{label} must be {expected}, but is {TensorType.of(array)}{reason}"
@@ -185,7 +189,7 @@ def on_cuda(value: Any) -> ForeignArray | None:
     try:
         if value.__dlpack_device__()[0] != CUDA:
             return None
-    except (AttributeError, BufferError):  # As for an array that JAX has spread over devices.
+    except (AttributeError, BufferError, ValueError):  # As for one that is on several devices.
         return None
     plain = value.detach() if hasattr(value, "detach") else value
     return ForeignArray(plain, lambda: from_dlpack(value))
@@ -193,7 +197,9 @@ def on_cuda(value: Any) -> ForeignArray | None:
 
 def from_dlpack(value: Any) -> Any:
     """Another library's tensor as an array: in place if it is on the CPU, or else a copy."""
-    if not hasattr(value, "__dlpack__") or isinstance(getattr(value, "dtype", None), np.dtype):
+    is_cupy = type(value).__module__ == "cupy"  # It has NumPy's dtypes, but refuses `np.asarray`.
+    has_array = isinstance(getattr(value, "dtype", None), np.dtype) and not is_cupy
+    if has_array or not hasattr(value, "__dlpack__"):
         return value
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         if value.dtype == torch.bfloat16:  # NumPy's DLPack lacks it.

@@ -52,7 +52,7 @@ def run_on_stand_in(module: Module, arrays: Sequence[NDArray[Any]]) -> tuple[NDA
 
 def _run(script: str, *arguments: Any, counts: Path | None = None) -> str:
     settings = os.environ | ({_COUNTS: str(counts), "CUDA_ON_CPU_RACES": "0"} if counts else {})
-    command = [sys.executable, _FOLDER / script, *arguments]
+    command: list[Any] = [sys.executable, _FOLDER / script, *arguments]
     process = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
     if process.returncode:
         raise DeviceError(f"the CUDA stand-in failed: {process.stderr.strip()[-500:]}")

@@ -53,7 +53,7 @@ def buckets_in_half(bits: Any) -> Any:
 
 
 def _number(distance: Any, bits: Any) -> NDArray[Any]:
-    """Of its bucket, with 2^bits in each octave. What is added makes the narrowest two slots wide."""
+    """Of its bucket, with 2^bits in each octave. The sum makes the narrowest two slots wide."""
     return np.asarray(distance + (2 << bits), np.float32).view(np.int32) >> (MANTISSA - bits)
 
 

@@ -112,7 +112,8 @@ class _Patches:
 
             def find(term: Value) -> list[tuple[Value, Value]]:
                 term = kl.cast(kl.u32, term)
-                rest, taps = term // conv.inputs, []
+                rest = term // conv.inputs
+                taps: list[Value] = []
                 for divide in reversed(dividers):
                     rest, tap = divide(rest)
                     taps.insert(0, tap)

@@ -75,7 +75,8 @@ def rans_code(
     lanes: int,
 ) -> None:
     is_batch = bool(lane_bits.shape)
-    task = launch(*as_rows(symbols, is_batch).shape, lanes)
+    streams, count = as_rows(symbols, is_batch).shape
+    task = launch(streams, count, lanes)
     symbols, indexes, lane_bits, words = (
         as_rows(each, is_batch).row(task.stream) for each in (symbols, indexes, lane_bits, words)
     )
@@ -105,8 +106,8 @@ def rans_code(
             coded = kept + divide_state(kept, frequency) * (fmt.TOTAL - frequency) + start
             state.value = kl.select(is_real, coded, state.value)
 
-        count = kl.select(worst_table.value < lows.size, end - cursor.value, -1)
-        for lane, exists, *head in zip(share.lane, share.exists, state.value, count, strict=True):
+        length = kl.select(worst_table.value < lows.size, end - cursor.value, -1)
+        for lane, exists, *head in zip(share.lane, share.exists, state.value, length, strict=True):
             with kl.when(exists):
                 heads[lane, 0], heads[lane, 1] = kl.cast(i32, head[0]), head[1]
 

@@ -64,7 +64,7 @@ class _Encoder:
 
     def run(self, lane: Lane, symbols: Ref, indexes: Ref) -> None:
         def fetch(left: Value) -> list[Value]:
-            """A round's symbols and indexes, last first. Those before the lane's start repeat it."""
+            """A round's symbols and indexes, last first. Past the lane's start they repeat."""
             steps = kl.maximum(kl.stack([left - 1 - n for n in range(CHUNK)]), 0)
             positions = kl.minimum(lane.origin + steps * lane.width, kl.cast(i32, symbols.size) - 1)
             return [symbols[positions], indexes[positions]]

@@ -62,8 +62,8 @@ class Task(NamedTuple):
 def launch(streams: Any, count: Any, lanes: int) -> Task:
     total = kl.ceil_div(kl.minimum(fmt.most_lanes(count), 1 << fmt.MOST_LANE_BITS), lanes)
     is_single = isinstance(streams, int) and streams == 1
-    stream, program = [0, *kl.programs(total)] if is_single else kl.programs(streams, total)
-    return Task(stream, kl.cast(kl.i32, program), kl.cast(kl.i32, total))
+    *stream, program = kl.programs(total) if is_single else kl.programs(streams, total)
+    return Task(0 if is_single else stream[0], kl.cast(kl.i32, program), kl.cast(kl.i32, total))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """The type in which a GPU multiplies the operands of each contraction of a chain."""
 
+from typing import Any
+
 import numpy as np
 from jax import lax
+from numpy.typing import NDArray
 
 from taria.dsl import bf16, f16
 from taria.kernels._chain._steps import CONTRACTIONS, Chain, Step
@@ -64,7 +67,7 @@ def _is_square_of_half(chain: Chain, n: int) -> bool:
     return is_square and _unwidened(chain, step.inputs[0]).dtype in _HALVES
 
 
-def _narrowest(array: np.ndarray | None) -> str:  # type: ignore[type-arg]
+def _narrowest(array: NDArray[Any] | None) -> str:
     """Small constants have been widened ahead of time."""
     with np.errstate(over="ignore"):
         fitting = (t for t in (bf16, f16) if array is not None and (array.astype(t) == array).all())

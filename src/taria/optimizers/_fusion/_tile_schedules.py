@@ -29,7 +29,7 @@ _RATES = {"bf16": 1300, "f16": 1300, "i8": 2600, "i16": 600, "tf32": 600, "plain
 
 
 class _Product(NamedTuple):
-    """A contraction, for the model. Its depth is the mean over a transposed convolution's phases."""
+    """A contraction. Its depth is the mean over a transposed convolution's phases."""
 
     depth: int
     width: int
