@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from taria import lang as kl
+from taria.dsl._lang._accumulator import WARP
+from taria.dsl._lang._wide import wide_lanes
 from taria.kernels._chain._registers import padded
 from taria.lang import Ref, Value
 
-_WARP = 32
 _QUAD = 4  # The threads that share a row of an Accumulator.
 _LOWEST = float(np.finfo(np.float32).min)
 _MAX_SUMS = 128  # Of scores and results together, in one thread.
@@ -39,14 +40,12 @@ def blocking_for(
     depth: int, width: int, itemsize: int, *, room: int, threads: Sequence[int], queries: float
 ) -> Blocking | None:
     """The largest that fits in `room` bytes, and leaves a GPU enough blocks for so many queries."""
-    warps = [n // _WARP for n in threads if n % _WARP == 0]
+    warps = [n // WARP for n in threads if n % WARP == 0]
     for count, keys, rows in itertools.product(warps, (64, 32, 16), (32, 16)):
         each = Blocking(count, rows, keys)
         size = itemsize * sum(map(math.prod, each.shapes(depth, width, itemsize)))
         is_too_coarse = rows > 16 and (itemsize > 2 or queries < 200 * count * rows)
-        fits = (
-            size + 4 * _QUAD * count * rows <= room and rows * (keys + width) <= _MAX_SUMS * _WARP
-        )
+        fits = size + 4 * _QUAD * count * rows <= room and rows * (keys + width) <= _MAX_SUMS * WARP
         if fits and not is_too_coarse:
             return each
     return None
@@ -67,7 +66,7 @@ def attend(
     (batch, rows, depth), (_, length, width), type = queries.shape, values.shape, queries._element
     head, part = kl.programs(batch, kl.ceil_div(rows, blocking.warps * blocking.rows))
     thread, _ = kl.thread_id()
-    first, top = part * blocking.warps * blocking.rows, thread // _WARP * blocking.rows
+    first, top = part * blocking.warps * blocking.rows, thread // WARP * blocking.rows
     asked, met, mixed, weights = (
         kl.shared(type, *shape) for shape in blocking.shapes(depth, width, type.bits // 8)
     )
@@ -114,7 +113,7 @@ def attend(
         kl.barrier()
         _fetch(mixed, values, head, start)
         products = kl.Accumulator(kl.f32, blocking.rows, blocking.keys)
-        terms = asked.shape[1] - 128 // type.bits
+        terms = asked.shape[1] - wide_lanes(type)
         products.add_product(asked.tile(top, 0), met.tile(0, 0), terms, transposed=True)
         weigh(products, start)
         kl.wait_copies()
@@ -149,7 +148,7 @@ def _folded(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -
 
 def _fetch(slab: Ref, tensor: Ref, head: Value, first: kl.Operand) -> None:
     """Start to copy rows from `first` on. Past the tensor's edges they are zeros."""
-    (thread, threads), wide = kl.thread_id(), 128 // slab._element.bits
+    (thread, threads), wide = kl.thread_id(), wide_lanes(slab._element)
     abreast, is_aligned = slab.shape[1] // wide - 1, tensor.shape[-1] % wide == 0
     pieces = slab.shape[0] * abreast
     for start in range(0, pieces, threads):

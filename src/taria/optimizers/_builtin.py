@@ -127,11 +127,8 @@ def _kernels(target: Target) -> Optimizer:
         partial(convolve_channels_last, on_gpu=not unit),
         sink_transposes,
     ]
-    patterns = [
-        *CORE_PASSES,
-        partial(fuse_attention, target=target),
-        *([share_moments] if unit else [multiply_before_overlapping, multiply_in_16_bits]),
-    ]
+    patterns: list[Any] = [*CORE_PASSES, partial(fuse_attention, target=target)]
+    patterns += [share_moments] if unit else [multiply_before_overlapping, multiply_in_16_bits]
     kernels = {
         nearest_codeword: KernelChoice(_codewords.nearest_codeword, lanes, _codewords.accepts)
     }

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from taria.dsl._lang._control import as_index, loop
+from taria.dsl._lang import _wide
+from taria.dsl._lang._control import loop
 from taria.dsl._lang._functions import bitcast, cast, fma, maximum, minimum
-from taria.dsl._lang._memory import WIDE_BYTES, Ref, Tile
+from taria.dsl._lang._memory import Ref, Tile
 from taria.dsl._lang._program import emit, machine
 from taria.dsl._lang._threads import thread_id
-from taria.dsl._lang._types import Type, bf16, f16, f32, i8, i16, i32, index, u8, u32, value_type
+from taria.dsl._lang._types import Type, bf16, f16, f32, i8, i16, i32, u8, u32, value_type
 from taria.dsl._lang._values import Value, Variable, full, lanes_of, whole
 from taria.errors import KernelError
 
@@ -56,7 +57,7 @@ class Accumulator:
                 f"an Accumulator needs whole warps of {WARP} threads, but a block has {threads}",
                 hint="give the kernel a block_size",
             )
-        self._shape, self._lane = (rows, columns), thread & WARP - 1
+        self._shape, self._lane = (rows, columns), thread & (WARP - 1)
         self.rows = [(self._lane >> 2) + first for first in range(0, rows, 8)]
         self.columns = [(self._lane & 3) * 2 + n for n in range(columns) if n % 8 < 2]
         zero = full(self._type, 0)
@@ -137,7 +138,7 @@ class Accumulator:
             count = 4 if start + 8 < columns else 2
             second = (lane >> 4) * (8 if count == 4 else 0)
             if transposed:
-                corner = b.offset((lane & 7) + second, (lane >> 3 & 1) * b.wide)
+                corner = b.offset((lane & 7) + second, ((lane >> 3) & 1) * b.wide)
                 words += b.matrices(corner, start, first, count)
             else:
                 words += b.matrices(b.offset(lane & 15, second), first, start, count, flipped=True)
@@ -181,13 +182,13 @@ class _Matrix:
         if ref._buffer.op != "shared" or len(ref.shape) < 2:
             raise KernelError("an Accumulator multiplies tiles of matrices in shared memory")
         *_, height, pitch = ref.shape
-        wide, start = 8 * WIDE_BYTES // ref._element.bits, ref._offset(corner)
+        wide, start = _wide.wide_lanes(ref._element), ref._offset(corner)
         if not all(isinstance(size, int) for size in ref.shape) or pitch % wide:
-            raise KernelError(f"the rows of an operand must be a multiple of {WIDE_BYTES} bytes")
+            raise KernelError("the rows of an operand must be a multiple of 16 bytes")
         if rows > height or columns > pitch:
             raise KernelError(f"a tile of {rows} × {columns} does not fit in {height} × {pitch}")
         if machine().accesses == "checked":
-            ref._check_alignment(corner, wide)
+            _wide.check_alignment(start, wide)
             for down, along in ((0, 0), (rows - 1, columns - 1)):
                 ref._lanes((*corner[:-2], corner[-2] + down, corner[-1] + along), 1, None)
         elif machine().accesses == "guarded":
@@ -197,19 +198,19 @@ class _Matrix:
 
     @property
     def wide(self) -> int:
-        return 8 * WIDE_BYTES // self.ref._element.bits
+        return _wide.wide_lanes(self.ref._element)
 
     def offset(self, row: Value, column: Any) -> Value:
         return self.start + row * self.pitch + column
 
     def read(self, row: Value, column: Value, lanes: int) -> Value:
-        return self.ref._read_aligned(self.offset(row, column), lanes)
+        return _wide.read(self.ref, self.offset(row, column), lanes)
 
     def matrices(
         self, corner: Value, row: int, column: int, count: int, *, flipped: bool = False
     ) -> Fragment:
         """A word from each of `count` matrices of 8 rows of 16 bytes. Each thread names one row."""
-        offset = whole(as_index(corner + full(index, row * self.pitch + column)))
+        offset = whole(corner + (row * self.pitch + column))
         return lanes_of(
             emit("load_matrices", self.ref._buffer, offset, type=u32 * count, attribute=flipped)
         )

@@ -1,8 +1,9 @@
 """Copies into shared memory that go on while a thread computes."""
 
+from taria.dsl._lang import _wide
 from taria.dsl._lang._control import as_index, when
 from taria.dsl._lang._functions import maximum, minimum
-from taria.dsl._lang._memory import WIDE_BYTES, Tile
+from taria.dsl._lang._memory import Tile
 from taria.dsl._lang._program import emit, machine
 from taria.dsl._lang._types import boolean
 from taria.dsl._lang._values import Operand, Value, promote, select, whole
@@ -27,50 +28,43 @@ def copy_async(
         raise KernelError("copy_async goes from an argument to shared memory")
     if to._element != origin._element:
         raise KernelError(f"copy_async cannot copy {origin._element} into {to._element}")
-    lanes, accesses = 8 * WIDE_BYTES // to._element.bits, machine().accesses
-    amount = _amount(source, count, lanes)
+    lanes, accesses = _wide.wide_lanes(to._element), machine().accesses
+    at, start, amount = (
+        to._offset(target._corner),
+        origin._offset(source._corner),
+        _amount(source, count, lanes),
+    )
     length = select(amount, lanes, 0) if amount.type == boolean else amount
-    is_whole_rows = isinstance(origin.shape[-1], int) and origin.shape[-1] % lanes == 0
+    if count is None and isinstance(origin.shape[-1], int) and origin.shape[-1] % lanes == 0:
+        amount = length > 0  # An aligned piece of such a row is wholly inside it, or outside.
+    is_trusted = aligned and accesses == "trusted"
 
     def by_element() -> None:
         values = origin.load(*source._corner, lanes=lanes, count=length)
         to.store(*target._corner, value=values, aligned=True)
 
     def at_once(amount: Value) -> None:
-        ends = (
-            to._buffer,
-            to._offset(target._corner),
-            origin._buffer,
-            origin._offset(source._corner),
-        )
-        emit(
-            "copy",
-            *(whole(x) if isinstance(x, Value) else x for x in (*ends, amount)),
-            attribute=lanes,
-        )
+        operands = to._buffer, whole(at), origin._buffer, whole(start), whole(amount)
+        emit("copy", *operands, attribute=lanes)
 
     if accesses == "checked":
         to._lanes(target._corner, lanes, None)
-        to._check_alignment(target._corner, lanes)
         origin._lanes(source._corner, lanes, length)
+        _wide.check_alignment(at, lanes)
         with when(aligned & (length > 0)):
-            origin._check_alignment(source._corner, lanes)
+            _wide.check_alignment(start, lanes)
         at_once(length)
-        return
-    # An aligned piece of such a row is wholly inside it or outside, which is quicker to test.
-    amount = length > 0 if count is None and is_whole_rows else amount
-    if aligned and accesses == "trusted" and machine().tensor_cores:
+    elif machine().tensor_cores and is_trusted:
         at_once(amount)
     elif machine().tensor_cores:
-        is_safe = origin._may_widen(origin._offset(source._corner), length, lanes)
-        is_safe &= to._may_widen(to._offset(target._corner), lanes, lanes)
+        is_safe = _wide.is_safe(origin, start, length, lanes) & _wide.is_safe(to, at, lanes, lanes)
         with when(is_safe) as otherwise:
             at_once(amount)
         with otherwise():
             by_element()
-    elif aligned and accesses == "trusted" and amount.type == boolean:
+    elif is_trusted and amount.type == boolean:
         # With no branch, a thread's loads overlap. Those that are not wanted read the first bytes.
-        values = origin._read_aligned(select(amount, origin._offset(source._corner), 0), lanes)
+        values = _wide.read(origin, select(amount, start, 0), lanes)
         to.store(*target._corner, value=select(amount, values, 0), aligned=True)
     else:
         by_element()

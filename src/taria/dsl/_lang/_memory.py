@@ -8,9 +8,9 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
+from taria.dsl._lang import _wide
 from taria.dsl._lang._control import as_index, when
 from taria.dsl._lang._functions import minimum
-from taria.dsl._lang._packed import is_packable, pack, unpack
 from taria.dsl._lang._program import Instruction, emit, machine
 from taria.dsl._lang._storage import from_stored, loaded_type, stored_type, to_stored
 from taria.dsl._lang._threads import thread_id
@@ -21,14 +21,12 @@ from taria.dsl._lang._values import (
     Variable,
     apply,
     full,
-    lanes_of,
     select,
     stack,
     whole,
 )
 from taria.errors import KernelError, _choices_hint
 
-WIDE_BYTES = 16  # The most that a thread of a GPU moves at once.
 _ATOMICS = ("add", "min", "max", "and", "or", "exchange")
 
 
@@ -118,12 +116,12 @@ class Ref:
         16 bytes in one instruction.
         """
         offset = self._offset(position)
-        if aligned and (is_wide := self._widens(position, lanes, count)) is not False:
+        if aligned and (is_wide := _wide.widens(self, offset, lanes, count)) is not False:
             if is_wide is True:
-                return self._read_aligned(offset, lanes)
+                return _wide.read(self, offset, lanes)
             result = Variable(full(self.type * lanes, 0))
             with when(is_wide) as otherwise:
-                result.value = self._read_aligned(offset, lanes)
+                result.value = _wide.read(self, offset, lanes)
             with otherwise():
                 result.value = self.load(*position, lanes=lanes, count=count)
             return result.value
@@ -154,12 +152,12 @@ class Ref:
         offset = self._offset(position)
         lanes = max(value.type.lanes if isinstance(value, Value) else 1, offset.type.lanes)
         value = full(self.type * lanes, value)
-        if aligned and (is_wide := self._widens(position, lanes, count)) is not False:
+        if aligned and (is_wide := _wide.widens(self, offset, lanes, count)) is not False:
             if is_wide is True:
-                self._write_aligned(offset, value)
+                _wide.write(self, offset, value)
                 return
             with when(is_wide) as otherwise:
-                self._write_aligned(offset, value)
+                _wide.write(self, offset, value)
             with otherwise():
                 self.store(*position, value=value, count=count)
             return
@@ -230,55 +228,6 @@ class Ref:
             offset = offset * size + own
             fixed = more if isinstance(fixed, int) and not fixed else fixed * size + more
         return as_index(offset + self._start + fixed)
-
-    def _grain(self, lanes: int) -> int:
-        """The elements in each access to an aligned vector."""
-        grain = math.gcd(lanes, 8 * WIDE_BYTES // self._element.bits)
-        is_whole = is_packable(self._element) and grain * self._element.bits >= 32
-        return grain if is_whole and self._buffer.op != "scratch" else 1
-
-    def _widens(
-        self, position: Sequence[Operand], lanes: int, count: Operand | None
-    ) -> Value | bool:
-        """Whether a vector that is said to be aligned is accessed as words."""
-        offset, grain = self._offset(position), self._grain(lanes)
-        if grain == 1 or offset.type.lanes > 1:
-            return False
-        if machine().accesses == "checked":
-            self._check_alignment(position, grain)
-        if not machine().wide_accesses:
-            return False
-        is_whole = count is None or as_index(count) >= lanes
-        is_trusted = machine().accesses == "trusted"
-        return is_whole if is_trusted else self._may_widen(offset, lanes, grain) & is_whole
-
-    def _may_widen(self, offset: Value, count: Operand, grain: int) -> Value:
-        is_aligned = offset & grain - 1 == 0
-        if machine().accesses == "trusted":
-            return is_aligned
-        return is_aligned & (offset >= self._start) & (offset + count <= self._start + self._room())
-
-    def _check_alignment(self, position: Sequence[Operand], grain: int) -> None:
-        emit("check_alignment", whole(self._offset(position)), attribute=grain)
-
-    def _read_aligned(self, offset: Value, lanes: int) -> Value:
-        """With no guard."""
-        grain, values = self._grain(lanes) if machine().wide_accesses else 1, []
-        for start in (whole(offset + first) for first in range(0, lanes, grain)):
-            if grain == 1:
-                stored = emit("load", self._buffer, start, type=self._stored)
-                values.append(from_stored(self._element, Value(stored)))
-            else:
-                type = u32 * (grain * self._element.bits // 32)
-                words = lanes_of(emit("load_words", self._buffer, start, type=type))
-                values.extend(unpack(self._element, stack(words)))
-        return stack(values)
-
-    def _write_aligned(self, offset: Value, value: Value) -> None:
-        grain, lanes = self._grain(value.type.lanes), list(value)
-        for first in range(0, len(lanes), grain):
-            words = pack(self._element, stack(lanes[first : first + grain]))
-            emit("store_words", self._buffer, whole(offset + first), *map(whole, words))
 
     def _is_one_access(self, offset: Value, type: Type) -> bool:
         is_native = not machine().has_threads and machine().accesses == "trusted"

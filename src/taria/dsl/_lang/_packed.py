@@ -37,7 +37,7 @@ def _word(element: Type, values: list[Value]) -> Value:
     bits = (
         apply("bitcast", [to_stored(element, value)], Type(f"u{element.bits}")) for value in values
     )
-    return reduce(or_, (cast(u32, each) << n * element.bits for n, each in enumerate(bits)))
+    return reduce(or_, (cast(u32, each) << (n * element.bits) for n, each in enumerate(bits)))
 
 
 def unpack(type: Any, words: Value) -> Value:
@@ -52,7 +52,7 @@ def unpack(type: Any, words: Value) -> Value:
         return from_stored(element, cast(stored_type(element), bits))
 
     words = full(u32 * words.type.lanes, words)
-    return stack([value(word >> n * element.bits) for word in words for n in range(each)])
+    return stack([value(word >> (n * element.bits)) for word in words for n in range(each)])
 
 
 def dot_quads(left: Value, right: Operand) -> Value:

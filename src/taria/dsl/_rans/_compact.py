@@ -49,7 +49,7 @@ def compact(frequencies: Sequence[NDArray[np.int32]], lows: NDArray[np.int32]) -
 
 def buckets_in_half(bits: Any) -> Any:
     """Of a table's lower or upper half. It takes a kernel's values too."""
-    return ((14 - bits) << bits) + (((1 << 2 * bits) - 1) >> 14) + 1
+    return ((14 - bits) << bits) + (((1 << (2 * bits)) - 1) >> 14) + 1
 
 
 def _number(distance: Any, bits: Any) -> NDArray[Any]:

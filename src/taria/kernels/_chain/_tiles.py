@@ -10,13 +10,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from taria import lang as kl
+from taria.dsl._lang._accumulator import WARP
+from taria.dsl._lang._wide import wide_lanes
 from taria.kernels._chain import _tiling
 from taria.kernels._chain._elementwise import converted
 from taria.kernels._chain._gpu import GpuBlock
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import REDUCTIONS, Access, Chain, Step, digits, extent, offset
 from taria.kernels._chain._tile_search import Leaders, decide
-from taria.kernels._chain._tiling import WARP, Format, Packed
+from taria.kernels._chain._tiling import Format, Packed
 from taria.lang import Ref, Value
 
 # From a term, to where each of some rows has it in a flat tensor, and whether it is there or zero.
@@ -171,7 +173,7 @@ class TileBlock(GpuBlock):
 
     def _fetch_weights(self, slab: Ref, stage: Value, packed: Ref, *which: kl.Operand) -> None:
         *_, columns, length = packed.shape
-        wide = 8 * _tiling.WIDE_BYTES // slab._element.bits
+        wide = wide_lanes(slab._element)
         piece, rows = self._pieces(columns, length // wide)
         for row, exists in rows:
             for _ in _provided(exists):

@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 from taria import lang as kl
+from taria.dsl._lang._accumulator import WARP
+from taria.dsl._lang._wide import WIDE_BYTES, wide_lanes
 from taria.kernels._chain._block import buffer_type
 from taria.kernels._chain._registers import padded
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import CONTRACTIONS, REDUCTIONS, Chain, Step
 from taria.kernels._chain._tile_search import TALLY_WORDS
 
-WARP = 32
-WIDE_BYTES = 16
 PARTIAL_PITCH = WARP + 1  # Of the partial sums of a reduction.
 
 
@@ -38,7 +38,7 @@ class Format(NamedTuple):
     @property
     def wide(self) -> int:
         """The elements in one copy."""
-        return 8 * WIDE_BYTES // self.type.bits
+        return wide_lanes(self.type)
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -93,7 +93,7 @@ class Tiling:
         An `Accumulator` gives it two. The weights' columns are permuted to give it up to 16 bytes.
         """
         step, across = self.chain.steps[self.deliveries[n]], schedule.columns // schedule.tile[1]
-        wide = min(8 * WIDE_BYTES // kl.Type(step.dtype).bits, 8)
+        wide = min(wide_lanes(kl.Type(step.dtype)), 8)
         return max(2, math.gcd(wide, across // 4, step.width))  # A search's width is 1.
 
     def shared_bytes(self, schedule: Schedule, operand_widths: int) -> int:
@@ -139,7 +139,7 @@ def kept_type(step: Step) -> kl.Type:
 
 
 def kept_pitch(step: Step) -> int:
-    wide = 8 * WIDE_BYTES // kept_type(step).bits
+    wide = wide_lanes(kept_type(step))
     return 1 if step.width == 1 else padded(step.width, wide) + wide
 
 

@@ -138,7 +138,7 @@ class _Patches:
     def _divider(self, count: Any) -> Callable[[Value], tuple[Value, Value]]:
         """`divmod` by a number of taps, which may depend on the block's phase."""
         divisor = kl.cast(kl.u32, max(count, 1) if isinstance(count, int) else kl.maximum(count, 1))
-        is_few = math.prod(axis.taps for axis in self._conv.axes) < 1 << _SCALE_BITS // 2
+        is_few = math.prod(axis.taps for axis in self._conv.axes) < 1 << (_SCALE_BITS // 2)
         if isinstance(count, int) or not is_few:
             return lambda n: (n // divisor, n % divisor)
         scale = ((1 << _SCALE_BITS) - 1 + divisor) // divisor

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from taria import lang as kl
+from taria.dsl._lang._accumulator import WARP
+from taria.dsl._lang._wide import wide_lanes
 from taria.dsl._rans import _format as fmt
 from taria.kernels._chain._registers import padded
 from taria.lang import Ref, Value, i32, u16
@@ -17,7 +19,7 @@ CHUNK = 8  # The words in 16 bytes, and the steps in a round.
 RING = 4 * CHUNK
 _RING_PITCH = RING + CHUNK  # So that the threads' rings start in different banks.
 TWO_TO_23 = 0x4B000000  # As an f32. The floats above it count up in their low bits.
-_MAX_WORKERS, _WARP = 128, 32
+_MAX_WORKERS = 128
 _CORES, _MAX_BLOCKS = 128, 1024
 
 
@@ -44,7 +46,7 @@ class Block:
         self._streams, self._count = streams, count
         self._thread, self._threads = kl.thread_id()
         most = streams * kl.minimum(fmt.most_lanes(count), 1 << fmt.MOST_LANE_BITS)
-        self._blocks = kl.minimum(kl.ceil_div(most, _WARP), _MAX_BLOCKS)
+        self._blocks = kl.minimum(kl.ceil_div(most, WARP), _MAX_BLOCKS)
         (self._number,) = kl.programs(self._blocks)
         room -= 16  # For `_widest`.
         self._workers = max(1, min(self._threads, _MAX_WORKERS, room // (2 * _RING_PITCH)))
@@ -72,7 +74,7 @@ class Block:
         widest = self._widest(lane_bits)
         slots = kl.cast(kl.index, self._streams) << kl.cast(kl.index, widest)
         # Warps on one core would wait for each other's look-ups, so a few lanes are spread out.
-        share = kl.minimum(padded(kl.ceil_div(slots, _CORES), _WARP), self._workers)
+        share = kl.minimum(padded(kl.ceil_div(slots, _CORES), WARP), self._workers)
         first, stride = self._number * share, self._blocks * share
         with kl.when(first < slots):
             self._fill_tables()
@@ -100,7 +102,7 @@ class Block:
 
     def _fill_tables(self) -> None:
         for target, source in ((x.reshape(x.size), y.reshape(y.size)) for x, y in self._copies):
-            wide = 128 // target.type.bits
+            wide = wide_lanes(target.type)
             for at in kl.loop(self._thread * wide, target.size, self._threads * wide):
                 kl.copy_async(target.tile(at), source.tile(at), count=True, aligned=True)
         kl.commit_copies()

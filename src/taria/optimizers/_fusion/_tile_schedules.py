@@ -7,9 +7,10 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from taria import lang as kl
+from taria.dsl._lang._accumulator import WARP
 from taria.kernels._chain._schedule import Schedule
 from taria.kernels._chain._steps import CONTRACTIONS, Step, extent
-from taria.kernels._chain._tiling import WARP, Format, Tiling
+from taria.kernels._chain._tiling import Format, Tiling
 from taria.optimizers._fusion._formats import formats, operand_types
 from taria.optimizers._fusion._site import Site
 from taria.targets import GpuLimits
