@@ -172,7 +172,7 @@ def main() -> None:
             module_of(case, folder, options.arch)
         if options.only_compile:
             return
-        if gpus("cuda") and not options.estimate:
+        if not options.estimate and any(STAND_IN.name not in str(each) for each in gpus("cuda")):
             print(
                 f"Measured on {gpus('cuda')[0]}. Medians of {ROUNDS} calls, with data on the GPU.\n"
             )
