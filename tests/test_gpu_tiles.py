@@ -61,9 +61,12 @@ def assert_conforms(cases, target, tmp_path, arch=None):
     ("target", "dtype"),
     [
         *(extended("cuda", dtype) for dtype in ("f32", "i8", "i16")),
-        *(extended("vulkan", dtype) for dtype in ("f32", "i16")),
+        extended("vulkan", "f32"),
         *(pytest.param("cuda", dtype, marks=pytest.mark.slow) for dtype in ("f16", "u8")),
-        *(pytest.param("vulkan", dtype, marks=pytest.mark.slow) for dtype in ("bf16", "f16", "u8")),
+        *(
+            pytest.param("vulkan", dtype, marks=pytest.mark.slow)
+            for dtype in ("bf16", "f16", "i8", "u8", "i16")
+        ),
     ],
 )
 def test_contractions_of_awkward_sizes_are_exact(target, dtype, tmp_path):

@@ -173,7 +173,8 @@ def test_a_bf16_model_stays_bf16_and_accumulates_in_f32(target):
     weights = re.findall(r'constant dense<"0x\w+"> : tensor<[\dx]+x(\w+)>', text)
     assert len(weights) >= 4 and set(weights) == {"bf16"}
     products = re.findall(r"stablehlo.(?:dot_general|convolution).* -> tensor<[\dx]+x(\w+)>", text)
-    assert len(products) == 4 and set(products) == {"f32"}
+    # On a GPU the last layer is a dense one, and a convolution that only adds up its taps.
+    assert len(products) == (4 if target in (None, "cpu") else 5) and set(products) == {"f32"}
     if target:
         assert taria.compile(model, x, target=target).signatures["main"].result.dtype == bf16
 

@@ -38,6 +38,7 @@ def _conv(weights: Any, stride: int = 1, padding: Any = "SAME", **more: Any) -> 
         *(x, weights, (stride,) * (weights.ndim - 2), padding),
         dimension_numbers=channels_last(weights.ndim),
         preferred_element_type=_summed(x),
+        precision=lax.Precision.HIGHEST,  # A CPU's Winograd forms would round.
         **more,
     )
 

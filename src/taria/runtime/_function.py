@@ -134,8 +134,13 @@ class Function:
                 results = session.submit(self.signature, arrays)
                 return lambda: [each.numpy() for each in results]
             with session.device.context:
-                finish = session.fetch(self.signature, arrays)
-        return reporting(self._failure)(finish)
+                download = [session.fetch(self.signature, arrays)]
+
+        def finish() -> list[NDArray[Any]]:
+            with reporting(self._failure), session.device.context:  # Its buffers are freed here.
+                return download.pop()()
+
+        return finish
 
     def _submit(self, arrays: Sequence[Argument]) -> list[DeviceArray]:
         with self._module._lock, reporting(self._failure):
