@@ -28,7 +28,7 @@ TARGETS = ["cpu", "cuda", "rocm", "vulkan", "metal"]
 # Of each shipped model, on cpu and on cuda, by the names of its functions. A codec is for 65×64.
 LAUNCHES = {
     "semantic_chunk": [(1, 2), (1, 1)],
-    "conv_autoencoder": [(4, 4), (4, 5)],
+    "conv_autoencoder": [(4, 4), (5, 4)],
     "hyperprior": [(22, 13), (22, 13)],
     "field": [(242, 3, 2, 162, 2, 2)] * 2,
     "factorized": [(9, 8, 3), (9, 8, 3)],
