@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from dynamic_cases import CONVOLUTIONS, IMAGE, LAYERS, LAYOUTS, SIZES, TOKENS, conv, example, pad
 from flax import nnx
+from jax import lax
 from support import assert_matches_jax, build, extended, floats, ints, op_names, require_device
 
 import taria
@@ -200,3 +201,14 @@ def test_an_exported_codec_takes_any_size(cli):
     for writer, reader in ((module, None), ("image", module)):
         restored = taria.decompress(taria.compress(image, model=writer), model=reader)
         np.testing.assert_allclose(restored, result.clip(0, 1) * 255, atol=0.51)
+
+
+def test_a_transposed_convolution_that_crops_takes_any_size():
+    filters = floats(2, 3, 4)
+
+    def model(x: Tensor[f32, 1, "n", 3]):
+        return lax.conv_transpose(x, filters, (3,), [(-1, 2)])
+
+    module = taria.compile(model)
+    for size in (1, 2, 7):
+        np.testing.assert_allclose(module(x := floats(1, size, 3)), model(x), atol=1e-5)

@@ -14,19 +14,24 @@ CONTRACTIONS = (lax.dot_general_p, lax.conv_general_dilated_p)
 @replaces(lax.conv_general_dilated_p)
 def crop_before_convolving(node: Node, x: Array, weights: Array) -> Array | None:
     """Negative padding becomes a slice. Here it is XLA's CPU backend that goes wrong."""
-    padding, dilations = list(node.attributes["padding"]), node.attributes["lhs_dilation"]
+    padding, dilations = list(node.attributes["padding"]), list(node.attributes["lhs_dilation"])
     sides = [side for pair in padding for side in pair]
     if names_in(sides) or min(sides, default=0) >= 0:
         return None
     spatial = node.attributes["dimension_numbers"].lhs_spec[2:]
     for n, (axis, dilation) in enumerate(zip(spatial, dilations, strict=True)):
+        if dilation > 1 and min(padding[n]) < 0 and names_in([x.shape[axis]]):
+            # A slice might leave no input at all, so the holes are made here.
+            edges = [(*padding[n], dilation - 1) if a == axis else (0, 0, 0) for a in range(x.ndim)]
+            x, padding[n], dilations[n] = lax.pad(x, jnp.zeros((), x.dtype), edges), (0, 0), 1
+            continue
         # Dropping one input also drops the holes beside it, some of which must come back.
         drops = [min(side // dilation, 0) for side in padding[n]]
         if x.shape[axis] + sum(drops) < 1:
             return jnp.zeros(node.types[0].shape, node.types[0].dtype)
         x = lax.slice_in_dim(x, -drops[0], x.shape[axis] + drops[1], axis=axis)
         padding[n] = tuple(s - drop * dilation for s, drop in zip(padding[n], drops, strict=True))
-    return rebind(node, x, weights, padding=tuple(padding))
+    return rebind(node, x, weights, padding=tuple(padding), lhs_dilation=tuple(dilations))
 
 
 @replaces(lax.conv_general_dilated_p)
