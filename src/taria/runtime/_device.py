@@ -154,14 +154,18 @@ class Result(NamedTuple):
         shape = self.view.shape if count is None else [count]
         if 0 in shape:
             return np.empty(shape, self.dtype)
-        span, device = self.span(count), self.device
-        (raw,) = [mapped(span.buffer, span.length)] if device.is_host else device.download([span])
+        if self.device.is_host:
+            raw = mapped(self.view.get_buffer(), self._length(count))
+        else:
+            (raw,) = self.device.download([self.span(count)])
         return raw.view(self.dtype).reshape(shape)
 
     def span(self, count: int | None = None) -> Span:
+        return Span(self.view.get_buffer(), self._length(count))
+
+    def _length(self, count: int | None) -> int:
         whole = self.view.byte_length
-        length = whole if count is None else min(int(count) * self.dtype.itemsize, whole)
-        return Span(self.view.get_buffer(), length)
+        return whole if count is None else min(int(count) * self.dtype.itemsize, whole)
 
     def read_rows(self, counts: Sequence[int]) -> list[NDArray[Any]]:
         """So many of the first elements of each row of a matrix."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import iree.runtime as rt
+import numpy as np
 from numpy.typing import NDArray
 
 from taria.runtime import _fork
@@ -61,12 +62,12 @@ class Session(_fork.Owner):
             self.land()
         arguments = rt.VmVariantList(len(arrays))
         for array in arrays:
-            if isinstance(array, DeviceArray) and array._is_on(self.device):
-                view = array.wait()._result.view
-            elif isinstance(array, DeviceArray | ForeignArray):
-                view = self.device.copy(array.__array__())
-            else:
+            if isinstance(array, np.ndarray):
                 view = self.device.lend(array)
+            elif isinstance(array, DeviceArray) and array._is_on(self.device):
+                view = array.wait()._result.view
+            else:
+                view = self.device.copy(array.__array__())
             arguments.push_ref(view)
         return self._results(signature, self._invoke(signature.name, arguments))
 

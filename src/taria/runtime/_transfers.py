@@ -17,6 +17,7 @@ _PINNED = int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE)
 _STAGING = int(rt.BufferUsage.TRANSFER) | int(rt.BufferUsage.MAPPING_SCOPED)
 _MAX_SPARE = 16  # Pinned buffers that wait for their next use.
 _GRAIN = 64
+_BYTE = np.dtype(np.uint8)
 _Copy = tuple[rt.HalBuffer, rt.HalBuffer, int, int, int]  # From, to, their offsets, and a length.
 
 
@@ -29,7 +30,7 @@ class Span(NamedTuple):
 
 
 def mapped(buffer: rt.HalBuffer, length: int) -> NDArray[np.uint8]:
-    return buffer.map().asarray([length], np.dtype(np.uint8))
+    return buffer.map().asarray([length], _BYTE)
 
 
 def _size_class(length: int) -> int:
