@@ -18,7 +18,8 @@ from taria.runtime import Dispatch
 _LLVM_SHARED = 3  # An address space.
 # One core of an NVIDIA GPU. Each scheduler's warps share so many registers for each lane.
 _SCHEDULERS, _LANE_REGISTERS, _MAX_BLOCKS = 4, 512, 16
-_USUAL_REGISTERS, _SPARE_REGISTERS, _MAX_REGISTERS = 128, 88, 256
+_CORE_SHARED = 228 << 10  # On an H100. Each block also takes 1 KiB of it.
+_USUAL_REGISTERS, _SPARE_REGISTERS, _MAX_REGISTERS = 128, 96, 256
 
 
 def set_block_size(module: ir.Module, *, size: int) -> None:
@@ -54,14 +55,19 @@ def _leave_to_first_thread(function: ir.Operation) -> None:
 def mark_registers(function: ir.OpView, program: Program) -> None:
     """Unasked, ptxas spills a little to fit more blocks on a core. Name how many are enough.
 
-    A thread gets 128 registers, or more if a loop works on so many variables that it needs them.
+    A thread gets 128 registers, or more if a loop works on so many variables that it needs them, or
+    if shared memory leaves room for fewer blocks anyway.
     """
     needed = max((_variables_in(each) for each in program.walk() if each.op == "loop"), default=0)
     if any(each.op == "pick_bytes" for each in program.walk()):  # Operands of i16 are held twice.
         needed += _SPARE_REGISTERS // 2
     registers = max(_USUAL_REGISTERS, min(needed + _SPARE_REGISTERS, _MAX_REGISTERS))
     warps = _SCHEDULERS * (_LANE_REGISTERS // registers)
-    blocks = warps // math.ceil(program.machine.block_size / 32)
+    arrays = (each for each in program.walk() if each.op == "shared")
+    shared = sum(each.attribute * each.type.bits // 8 for each in arrays if each.type)
+    blocks = min(
+        warps // math.ceil(program.machine.block_size / 32), _CORE_SHARED // (shared + 1024)
+    )
     function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(
         ir.IntegerType.get_signless(32), min(max(blocks, 1), _MAX_BLOCKS)
     )
