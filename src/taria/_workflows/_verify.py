@@ -34,8 +34,8 @@ def verify_build(build: Build, arrays: list[NDArray[Any]]) -> list[str]:
         except UnsupportedError as error:
             findings.append(f"NOT verified: {name}: {error.message}")
             continue
-        tf32 = build.target._tf32 and build.target._has_tensor_cores
-        verify(module, entry, reference, arrays if name in fitting else None, tf32=tf32)
+        inputs = arrays if name in fitting else None
+        verify(module, entry, reference, inputs, tf32=build.target._uses_tf32)
         kind = "the given" if name in fitting else "random"
         findings.append(f"verified {name}: on {kind} inputs, {module.target} agrees with JAX")
     return findings

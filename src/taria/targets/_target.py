@@ -82,6 +82,10 @@ class Target:
         number = re.match(r"sm_(\d+)", self.arch)
         return self.family == "cuda" and number is not None and int(number[1]) >= 80
 
+    @property
+    def _uses_tf32(self) -> bool:
+        return self._tf32 and self._has_tensor_cores
+
     def find_compiler(self) -> str:
         """The path of its iree-compile: `compiler` if that is set, or else the installed one."""
         if self.compiler is None:

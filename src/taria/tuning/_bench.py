@@ -135,4 +135,4 @@ class Bench:
         *_, arrays = random_inputs(
             [sized(each, self.site.usual_size) for each in graph.input_types]
         )
-        return arrays, expected_results(graph, tf32=self.site.target._tf32)(arrays)[0]
+        return arrays, expected_results(graph, tf32=self.site.target._uses_tf32)(arrays)[0]

@@ -51,7 +51,7 @@ def _format(site: Site, step: Step) -> Format:
         right = right if right in _HALVES else _narrowest(weights_of(site, step).array)
         if right in _HALVES:
             return Format("bf16", left_parts=2, right_parts=1 if right == "bf16" else 2)
-    return Format("f32", tf32=has_cores and site.target._tf32 and not site.wants_highest_precision)
+    return Format("f32", tf32=site.target._uses_tf32 and not site.wants_highest_precision)
 
 
 def _unwidened(chain: Chain, n: int) -> Step:

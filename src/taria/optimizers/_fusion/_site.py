@@ -122,7 +122,7 @@ class Site:
         budget = hardware.shared_mem if isinstance(hardware, GpuLimits) else None
         types = [value.type for value in (*self.inputs, self.root)]
         facts = self.chain, types, not self.has_known_weights, list(self.screenable), budget
-        text = repr(facts) + "tf32" * (self.target._tf32 and self.target._has_tensor_cores)
+        text = repr(facts) + "tf32" * self.target._uses_tf32
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @staticmethod
