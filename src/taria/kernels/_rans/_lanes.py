@@ -45,6 +45,14 @@ def escape_words(symbol: kl.Value, low: kl.Value, values: kl.Value) -> tuple[kl.
     )
 
 
+def lane_layout(count: kl.Value, lane_bits: kl.Value, lane: kl.Value) -> tuple[kl.Value, ...]:
+    """The longest lane's steps, a group's width as a log and as a number, and where this starts."""
+    width_bits = kl.minimum(lane_bits, fmt.GROUP_BITS)
+    steps, width = ((count - 1) >> lane_bits) + 1, 1 << width_bits
+    origin = (lane >> width_bits) * steps * width + (lane & (width - 1))
+    return steps, width_bits, width, origin
+
+
 def as_rows(tensor: kl.Ref, is_batch: bool) -> kl.Ref:
     """With one row for each stream."""
     streams, *rest = tensor.shape if is_batch else (1, *tensor.shape)
@@ -123,8 +131,7 @@ def own_share(count: Any, lane_bits: kl.Value, lanes: int, task: Task) -> Iterat
     spacing = task.programs // kl.ceil_div(1 << lane_bits, lanes)
     first = task.program // spacing * lanes
     with kl.when((task.program % spacing == 0) & (first < 1 << lane_bits)):
-        count, width_bits = kl.cast(kl.i32, count), kl.minimum(lane_bits, fmt.GROUP_BITS)
-        steps, width = ((count - 1) >> lane_bits) + 1, 1 << width_bits
-        origin = (first >> width_bits) * steps * width + (first & (width - 1))
+        count = kl.cast(kl.i32, count)
+        steps, _, width, origin = lane_layout(count, lane_bits, first)
         lane = first + _iota(lanes)
         yield Share(lane, lane < 1 << lane_bits, steps, count, width, origin)

@@ -13,6 +13,7 @@ from taria.dsl._lang._accumulator import WARP
 from taria.dsl._lang._wide import wide_lanes
 from taria.dsl._rans import _format as fmt
 from taria.kernels._chain._registers import padded
+from taria.kernels._rans._lanes import lane_layout
 from taria.lang import Ref, Value, i32, u16
 
 CHUNK = 8  # The words in 16 bytes, and the steps in a round.
@@ -86,9 +87,8 @@ class Block:
                     yield self._lane(stream, number, bits)
 
     def _lane(self, stream: Value, number: Value, lane_bits: Value) -> Lane:
-        count, width_bits = kl.cast(i32, self._count), kl.minimum(lane_bits, fmt.GROUP_BITS)
-        steps, width = ((count - 1) >> lane_bits) + 1, 1 << width_bits
-        origin = (number >> width_bits) * steps * width + (number & (width - 1))
+        count = kl.cast(i32, self._count)
+        steps, width_bits, width, origin = lane_layout(count, lane_bits, number)
         own = kl.maximum(kl.minimum(((count - 1 - origin) >> width_bits) + 1, steps), 0)
         return Lane(stream, number, lane_bits, own, origin, width)
 
