@@ -62,9 +62,8 @@ def multiply_before_overlapping(node: Node, x: Array, weights: Array) -> Array |
     ):
         return None
     matrix = jnp.moveaxis(weights, -2, 0).reshape(inputs, columns)
-    matrix = jnp.pad(
-        matrix, [(0, 0), (0, -columns % 4)]
-    )  # So that they are stored 16 bytes at once.
+    # So that the products are stored 16 bytes at once.
+    matrix = jnp.pad(matrix, [(0, 0), (0, -columns % 4)])
     products = jnp.dot(x, matrix, precision=conv["precision"], preferred_element_type=dtype)
     return overlap_add(products, tuple(taps), outputs, **conv)
 

@@ -293,10 +293,9 @@ class _Growth:
     def _convolution(self, node: Node, access: Access) -> _Answer | None:
         conv, (x, weights), y = node.attributes, (each.type for each in node.inputs), node.types[0]
         dtypes, rank = [x.dtype, weights.dtype, y.dtype], len(y.shape)
-        is_paired = dtypes == [i16, i16, i32] and weights.shape[-2] % 2 == 0
         groups, on_gpu = conv["feature_group_count"], self._on_gpu
+        is_paired = not on_gpu and dtypes == [i16, i16, i32] and weights.shape[-2] % 2 == 0
         if on_gpu:
-            is_paired = False
             is_typed = _sums_floats(dtypes[:2], node) or _sums_integers(dtypes[:2], node)
         else:
             is_typed = dtypes == [f32] * 3 or is_paired
