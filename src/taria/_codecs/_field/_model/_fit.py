@@ -184,6 +184,7 @@ def _describe(products: Ref, filter: Ref) -> None:
 
     error, activity = mean(_ERROR, _COUNTED), mean(_ACTIVITY, _COUNTED)
     variance = mean(_ACTIVITY, _ACTIVITY) - activity * activity + ONE * ONE // 64
+    variance = kl.maximum(variance, 1)  # The means are rounded, which can take it below zero.
     covariance = mean(_ERROR, _ACTIVITY) - error * activity
     statistics: dict[int, tuple[Value, Operand]] = {
         fmt.GAIN: (error - activity, ONE),
