@@ -89,6 +89,28 @@ def sperr(field: Array, bound: float) -> Peer:
     return Peer(partial(sperr_encode, values, bound, "pwe"), sperr_decode, mask_bytes)
 
 
+def rounded_pcodec(field: Array, bound: float) -> Peer:
+    """Each value goes to the nearest multiple of twice the bound, and pcodec takes the integers."""
+    try:
+        from pcodec import ChunkConfig, standalone
+    except ImportError:
+        raise CannotCodeError("it needs `pip install pcodec`") from None
+
+    def peer(values: Array, mask_bytes: int) -> Peer:
+        def encode() -> bytes:
+            multiples = np.rint(values.reshape(-1) / np.float64(2 * bound)).astype(np.int64)
+            return standalone.simple_compress(multiples, ChunkConfig())
+
+        def decode(data: bytes) -> Array:
+            multiples = standalone.simple_decompress(data).reshape(values.shape)
+            return (multiples * (2 * bound)).astype(values.dtype)
+
+        return Peer(encode, decode, mask_bytes)
+
+    field = _plain(field)
+    return peer(*next(_without_holes(field), (field, 0)))
+
+
 def _plain(field: Array) -> Array:
     """Native floats in C order, with one to three axes."""
     field = np.ascontiguousarray(
