@@ -16,9 +16,9 @@ from trz_support import assert_same, assert_within, smooth
 
 import taria
 from taria._codecs._field import FIELD_1, FieldCodec
-from taria._codecs._field._layout import Mode
-from taria._container import Settings
-from taria.codecs import image_model
+from taria._codecs._field._layout import EVERY_SLICE, Mode
+from taria._container import Archive, Settings
+from taria.codecs import Reader, image_model
 from taria.errors import StreamError
 from taria.targets import get_target
 
@@ -28,19 +28,27 @@ OPTIONS = {
     "fast": {"abs_error": 1e-5, "preset": "fast"},
     "lossless": {},
 }
+STRUCTURED = {
+    "structured": {"abs_error": 0.05},
+    "structured-lossless": {},
+    "pointwise": {"pointwise_error": 0.01},
+    "psnr": {"psnr": 50},
+}
+
+
+# No sine or generator makes the arrays, as those may change.
+def hashed(*shape):
+    squares = np.arange(np.prod(shape), dtype=np.uint64).reshape(shape) ** 2
+    return (squares * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(48)) / 2**16
+
+
+def hills(*shape):
+    ramps = (axis % (22 + 6 * n) - 11 for n, axis in enumerate(np.indices(shape, sparse=True)))
+    return sum(ramp**2 for ramp in ramps) / 7 + hashed(*shape) / 3
 
 
 def arrays():
-    """One for each way of coding. No sine or generator makes them, as those may change."""
-
-    def hashed(*shape):
-        squares = np.arange(np.prod(shape), dtype=np.uint64).reshape(shape) ** 2
-        return (squares * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(48)) / 2**16
-
-    def hills(*shape):
-        ramps = (axis % (22 + 6 * n) - 11 for n, axis in enumerate(np.indices(shape, sparse=True)))
-        return sum(ramp**2 for ramp in ramps) / 7 + hashed(*shape) / 3
-
+    """One for each way of coding a smooth field."""
     holed = hills(7, 20, 35).astype(np.float32)
     holed[holed > 40], holed[3, 4], holed[5, :3, :3], holed[6, 6, 6] = np.nan, -999, 0, 1e30
     return {
@@ -55,6 +63,32 @@ def arrays():
         "holes": np.where(hills(30, 30) > 20, np.nan, np.inf),
         "constant": np.full((9, 9), 2.5),
         "noise": (hashed(200) * 256).astype(np.uint8),
+    }
+
+
+def structured():
+    """One for each of the other ways."""
+    plane = (hills(36, 36) - 20).astype(np.float32)
+    stack = hashed(10, 32) * 90 + hashed(24, 1, 1) * hashed(32, 10).T * 9 + hashed(24, 10, 32)
+    stack[:, :3, 5:9] = np.nan
+    molecules = hashed(1100, 1) * 99 + hashed(1100, 3) * [0, 1, 1]
+    return {
+        "stack": stack.astype(np.float32),
+        "atoms": molecules.astype(np.float32).ravel()[1:],
+        "plume": np.maximum(hills(40, 60) - 25, 0).astype(np.float32) ** 3 / 2000,
+        "held": plane.repeat(3, 1),
+        "mirrored": np.vstack([plane, plane[::-1]]),
+        "negated": np.hstack([plane, -plane[:, ::-1]]),
+        "symmetric": plane + plane.T,
+        "corners": np.stack([plane[1:, 1:], plane[:-1, 1:], plane[:-1, :-1]], -1),
+        "decimals": np.round(hills(900) * 37, 2),
+        "ticks": (hashed(900) * 99).astype(np.int64).cumsum() * 10**9 + 7,
+        "cubic": (np.arange(700) * 1001) ** 3 + (hashed(700) * 9).astype(np.int64),
+        "tails": (1 / (hashed(9000) + 1e-5) ** 3 * (hashed(9001)[1:] - 0.5)).astype(np.int64),
+        "table": np.stack([hashed(1100) / 7, hashed(1101)[1:] // 0.3 + 1], 1).astype(np.float32),
+        "phrases": (hashed(9, 13) * 99).astype(np.float32)[(hashed(90) * 9).astype(int)].ravel(),
+        "levels": np.sqrt(np.rint(hills(20, 22) + 9 * hashed(5, 20, 22)) * 777).astype(np.float32),
+        "bytes": (hashed(4000) * 2**16).astype(np.uint16)[1000::47].copy(),
     }
 
 
@@ -74,13 +108,31 @@ def test_a_golden_file_decodes_to_the_same_bits(name, runnable):
         assert_within(named[key], original, OPTIONS[name].get("abs_error", 0))
 
 
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", STRUCTURED)
+def test_a_golden_file_of_the_other_modes_does_too(name, runnable):
+    blob = (GOLDEN / f"{name}.trz").read_bytes()
+    named = taria.decompress(blob, target=runnable)
+    assert digest(named) == json.loads((GOLDEN / "trz.json").read_text())[name]
+    for key, original in structured().items():
+        assert_within(named[key], original, Reader(blob)[key].abs_error)
+
+
+def test_the_golden_files_have_every_mode():
+    archives = [Archive(GOLDEN / f"{name}.trz") for name in OPTIONS | STRUCTURED]
+    firsts = {each.payload(n, 0)[0] for each in archives for n in range(len(each.entries))}
+    assert {first % EVERY_SLICE for first in firsts} == set(Mode) and max(firsts) > EVERY_SLICE
+
+
+@pytest.mark.parametrize("name", OPTIONS | STRUCTURED)
 @pytest.mark.parametrize("target", ["vulkan", "cuda"])
 @pytest.mark.extended
 def test_a_gpu_writes_the_same_bytes(name, target):
     require_device(target)
-    blob = taria.compress(arrays(), **OPTIONS[name])
-    assert taria.compress(arrays(), target=target, **OPTIONS[name]) == blob
+    named = arrays() if name in OPTIONS else structured()
+    if name == "psnr":  # Its search codes each chunk many times.
+        named = {"plume": named["plume"]}
+    blob = taria.compress(named, **(options := (OPTIONS | STRUCTURED)[name]))
+    assert taria.compress(named, target=target, **options) == blob
 
 
 @pytest.mark.parametrize("shape", [(24, 64, 128), slow((128, 96, 100)), slow((1 << 20,))])
@@ -128,10 +180,10 @@ def test_a_mask_whose_interval_straddles_a_word():
 def test_a_forged_payload_gives_an_error_or_an_array(rounds):
     """A checksum stops accidents. This is for a payload whose checksum was made to match."""
     codec, rng, modes, refused = FieldCodec(), np.random.default_rng(0), set(), 0
-    for array in arrays().values():
-        for bound in (0, 1e-5, 0.05):
-            payload, _ = codec.encode(array, Settings(bound=bound))
-            modes.add(payload[0])
+    for array in (every := arrays() | structured()).values():
+        for wanted in ({}, {"bound": 1e-5}, {"bound": 0.05}, {"pointwise": 0.01}):
+            payload, _ = codec.encode(array, Settings(**wanted))
+            modes.add(payload[0] % EVERY_SLICE)
             for _ in range(rounds):
                 forged = bytearray(payload)
                 for _ in range(rng.integers(1, 4)):  # Mostly in the fields that come first.
@@ -144,7 +196,7 @@ def test_a_forged_payload_gives_an_error_or_an_array(rounds):
                 else:
                     assert (decoded.shape, decoded.dtype) == (array.shape, array.dtype)
     assert modes == set(Mode)
-    assert refused > 0.6 * 3 * rounds * len(arrays())
+    assert refused > 0.6 * 4 * rounds * len(every)
 
 
 @pytest.mark.slow
@@ -163,8 +215,9 @@ def test_a_damaged_cache_entry_is_compiled_again(tmp_path, monkeypatch):
 if __name__ == "__main__":  # Add the golden files that are missing. Released ones never change.
     path = GOLDEN / "trz.json"
     digests = json.loads(path.read_text()) if path.exists() else {"weights": FIELD_1.digest.hex()}
-    for name in sorted(OPTIONS.keys() - digests.keys()):
-        (GOLDEN / f"{name}.trz").write_bytes(blob := taria.compress(arrays(), **OPTIONS[name]))
+    for name in sorted((OPTIONS | STRUCTURED).keys() - digests.keys()):
+        named, options = arrays() if name in OPTIONS else structured(), (OPTIONS | STRUCTURED)[name]
+        (GOLDEN / f"{name}.trz").write_bytes(blob := taria.compress(named, **options))
         digests[name] = digest(taria.decompress(blob))
     if "image weights" not in digests:
         digests["image weights"] = hashlib.sha256(image_model.WEIGHTS.read_bytes()).hexdigest()

@@ -154,7 +154,7 @@ def test_forged_files():
     for data, phrase in (
         (forge(ENTRY, ENTRY), "name of their own"),
         (forge(ENTRY, replace(ENTRY, name=None)), "name of their own"),
-        (b"\x89TRZ\2" + bytes(99), "version 2"),
+        (b"\x89TRZ\3" + bytes(99), "version 3"),
         (b"\x89TRZ\1" + varint(1 << 40) * 2, "at most 16,777,216 bytes"),
         (b"\x89TRZ\1" + b"\xff" * 99, "63 bits"),
     ):

@@ -17,13 +17,13 @@ from taria._container._dtypes import (
     words_per_value,
 )
 from taria._container._grid import Box, Grid, Shape, box_shape, crop, slab_bytes, within
-from taria._container._header import MAGIC, VERSION, Entry, groups_of, is_possible, label
+from taria._container._header import MAGIC, Entry, groups_of, is_possible, label
 from taria._container._limits import group_paths
 from taria._container._missing import Missing
 from taria._container._slabs import Slabs, allocate, slabs, whole
 from taria._container._slicing import Selection
 from taria._container._upgrade import UnknownFeatureError, needs_upgrade
-from taria._container._wire import Cursor, varint
+from taria._container._wire import Cursor, deflate, varint
 from taria._container._writer import Payload, Writer
 
 __all__ = [
@@ -31,7 +31,6 @@ __all__ = [
     "HASH_BYTES",
     "MAGIC",
     "MAX_ITEM_BYTES",
-    "VERSION",
     "Archive",
     "Blob",
     "Box",
@@ -54,6 +53,7 @@ __all__ = [
     "attributes_of",
     "box_shape",
     "crop",
+    "deflate",
     "group_paths",
     "groups_of",
     "held_as",

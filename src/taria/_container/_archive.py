@@ -60,6 +60,7 @@ class Archive:
         try:
             header, start = read_header(self._input.read, self.name)
             self.entries, self.metadata, self._index = header.entries, header.metadata, header.index
+            self.version = header.version
             lengths = (length for length, _ in INDEX_ROW.iter_unpack(header.index))
             counts = (entry.grid.count for entry in self.entries)
             self._offsets = array("q", itertools.accumulate(lengths, initial=start))

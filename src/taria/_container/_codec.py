@@ -17,19 +17,27 @@ class Settings:
     """What to keep of a chunk.
 
     Attributes:
-        bound: Absolute, and 0 for lossless.
+        bound: On each value's error. With no bound of any kind, the chunk stays exact.
+        pointwise: On each value's error, as a share of the value.
+        rms: On the root of the mean squared error, over the values that are not missing.
         keep_extremes: Keep the least and the greatest value, which may be undeclared fill values.
         rewritable: Whatever else the chunk holds, a decoded value does not move if coded again.
         quality: From 0 to 1, for a codec that `takes_quality`. None is its default.
     """
 
     bound: float = 0.0
+    pointwise: float = 0.0
+    rms: float = 0.0
     preset: str = "best"
     missing: Missing = field(default_factory=Missing)
     keep_zeros: bool = False
     keep_extremes: bool = False
     rewritable: bool = False
     quality: float | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        return not (self.bound or self.pointwise or self.rms)
 
 
 class ChunkCodec(Protocol):

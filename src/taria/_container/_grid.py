@@ -14,6 +14,7 @@ Box = tuple[slice, ...]
 # A near-cubic chunk lies in a file as many short runs. A row of chunks lies in a few long ones.
 SLAB_BYTES = 32 << 20
 _PREDICTED_AXES = 3
+_LONG_RUN = 24
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Grid:
         axes = [axis for axis, size in enumerate(shape) if size > 1]
         if fortran and len(axes) > _PREDICTED_AXES:
             axes.reverse()  # The axes that are kept large must be those that are fast on disk.
+        if len(axes) > _PREDICTED_AXES and shape[axes[-4]] >= max(_LONG_RUN, 2 * shape[axes[-3]]):
+            axes[-4:-2] = axes[-3], axes[-4]  # Many time steps have more in common than few levels.
         # Shortest first: what a short axis leaves of its share goes to the longer ones.
         inner = sorted(axes[-_PREDICTED_AXES:], key=shape.__getitem__)
         outer = axes[:-_PREDICTED_AXES][::-1]

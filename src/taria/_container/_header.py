@@ -13,11 +13,11 @@ from taria._container import _dtypes
 from taria._container._grid import Grid, Shape
 from taria._container._limits import check_attribute_bytes, group_paths
 from taria._container._upgrade import UnknownFeatureError, needs_upgrade
-from taria._container._wire import MOST_VARINT_BYTES, Cursor, json_object, string, varint
+from taria._container._wire import MOST_VARINT_BYTES, Cursor, deflate, json_object, string, varint
 from taria.errors import ArgumentError, StreamError
 
 MAGIC = b"\x89TRZ"
-VERSION = 1
+VERSIONS = _PLAIN, _DEFLATED = 1, 2  # They differ only in how the description is stored.
 INDEX_ROW = struct.Struct("<II")  # A payload's length and its CRC-32.
 COPY_AGAIN = "copy or compress it again"
 
@@ -26,6 +26,7 @@ MOST_DESCRIPTION_BYTES = 1 << 24
 MOST_ARRAYS = 1 << 18
 MOST_CHUNKS = 1 << 22
 _MOST_AXES = 64
+_WORTH_DEFLATING = 64  # Bytes saved.
 
 _UNNAMED, _FORTRAN, _KEEP_ZEROS = 1, 2, 4
 _BOUND = struct.Struct("<d")
@@ -63,6 +64,10 @@ class Entry:
             return (None,) * len(self.shape)
         return tuple(name if isinstance(name, str) else None for name in names)
 
+    def promise(self, kind: str) -> float | None:
+        """Its "pointwise_error" or its "psnr", if it was written with one."""
+        return given if isinstance(given := self.metadata.get(kind), float) else None
+
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
@@ -77,6 +82,7 @@ class Header:
     entries: Sequence[Entry]
     metadata: dict[str, Any]
     index: bytes  # A row for each chunk of each entry in turn.
+    version: int = _PLAIN  # As it was read. `pack` chooses its own.
 
 
 def groups_of(metadata: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -93,16 +99,21 @@ def label(name: str | None) -> str:
 def pack(header: Header) -> bytes:
     """Its length does not depend on the bounds or the rows, so a writer can fill them in last."""
     entries, chunks = header.entries, len(header.index) // INDEX_ROW.size
-    description = b"".join(
-        [json_object(header.metadata), varint(len(entries)), *map(_pack_entry, entries)]
-    )
+    opening = json_object(header.metadata) + varint(len(entries))
+    fields = list(map(_pack_entry, entries))
+    version, description = _PLAIN, opening + b"".join(map(b"".join, fields))
     if excess := _excess(len(description), len(entries), chunks):
         raise ArgumentError(excess, hint="spread the data over several files")
     try:
         _check_metadata(header.metadata, entries)
     except ValueError as error:
         raise ArgumentError(f"a .trz cannot hold this: {error}") from None
-    preamble = MAGIC + bytes([VERSION]) + varint(len(description)) + varint(chunks)
+    # Bounds stay outside the deflated text, since they are known last.
+    text = opening + b"".join(before + after for before, _, after in fields)
+    deflated = varint(len(text)) + deflate(text, 6) + b"".join(bound for _, bound, _ in fields)
+    if len(deflated) + _WORTH_DEFLATING <= len(description):
+        version, description = _DEFLATED, deflated
+    preamble = MAGIC + bytes([version]) + varint(len(description)) + varint(chunks)
     data = preamble + description + header.index
     return data + _CRC.pack(zlib.crc32(data))
 
@@ -114,9 +125,9 @@ def read_header(read: Callable[[int, int], bytes], name: str) -> tuple[Header, i
         raise StreamError(f"{name} is not a .trz file", hint="make one with `taria compress`")
     try:
         cursor = Cursor(preamble, len(MAGIC))
-        if (version := cursor.take(1)[0]) != VERSION:
+        if (version := cursor.take(1)[0]) not in VERSIONS:
             raise StreamError(
-                f"{name} has format version {version}, and this Taria reads version {VERSION}",
+                f"{name} has format version {version}, and this Taria reads 1 and 2",
                 hint="upgrade Taria; if that does not help, the header is damaged",
             )
         description_bytes, chunks = cursor.varint(), cursor.varint()
@@ -128,7 +139,7 @@ def read_header(read: Callable[[int, int], bytes], name: str) -> tuple[Header, i
             raise ValueError("the file ends inside it")
         if _CRC.pack(zlib.crc32(data[: -_CRC.size])) != data[-_CRC.size :]:
             raise ValueError("its checksum does not match")
-        metadata, entries = _parse_description(data[cursor.position : index_start])
+        metadata, entries = _parse_description(data[cursor.position : index_start], version)
         if sum(entry.grid.count for entry in entries) != chunks:
             raise ValueError("the index does not have one row for each chunk")
     except UnknownFeatureError as error:
@@ -141,7 +152,7 @@ def read_header(read: Callable[[int, int], bytes], name: str) -> tuple[Header, i
         _check_metadata(metadata, entries)
     except ValueError as error:
         raise StreamError(f"{name} is refused: {error}", hint="Taria did not write it") from None
-    return Header(entries, metadata, data[index_start : -_CRC.size]), length
+    return Header(entries, metadata, data[index_start : -_CRC.size], version), length
 
 
 def _check_metadata(metadata: dict[str, Any], entries: Sequence[Entry]) -> None:
@@ -160,7 +171,8 @@ def _excess(description_bytes: int, arrays: int, chunks: int) -> str | None:
     return None
 
 
-def _pack_entry(entry: Entry) -> bytes:
+def _pack_entry(entry: Entry) -> tuple[bytes, bytes, bytes]:
+    """What comes before its bound, the bound, and what comes after."""
     flags = (
         _UNNAMED * (entry.name is None)
         | _FORTRAN * entry.grid.fortran
@@ -173,7 +185,7 @@ def _pack_entry(entry: Entry) -> bytes:
         if entry.fill_value is None
         else np.array(entry.fill_value).astype(entry.dtype).tobytes()
     )
-    return b"".join(
+    before = b"".join(
         [
             varint(flags),
             b"" if entry.name is None else string(entry.name.encode()),
@@ -181,31 +193,33 @@ def _pack_entry(entry: Entry) -> bytes:
             *map(varint, (len(entry.shape), *entry.shape, *entry.grid.parts)),
             string(entry.codec.encode()),
             string(entry.model),
-            _BOUND.pack(entry.bound),
-            string(fill),
-            json_object(entry.metadata),
         ]
     )
+    return before, _BOUND.pack(entry.bound), string(fill) + json_object(entry.metadata)
 
 
-def _parse_description(data: bytes) -> tuple[dict[str, Any], list[Entry]]:
-    cursor = Cursor(data)
+def _parse_description(data: bytes, version: int) -> tuple[dict[str, Any], list[Entry]]:
+    cursor = bounds = Cursor(data)
+    if version == _DEFLATED:
+        if excess := _excess(length := bounds.varint(), 0, 0):
+            raise ValueError(excess)
+        cursor = Cursor(bounds.inflate(length))
     metadata, count = cursor.json_object(), cursor.varint()
     if excess := _excess(0, count, 0):
         raise ValueError(excess)
-    entries = [_parse_entry(cursor) for _ in range(count)]
+    entries = [_parse_entry(cursor, bounds) for _ in range(count)]
     names = {entry.name for entry in entries}
     kinds = [entry.is_auxiliary for entry in entries]
     if len(names) < count or (None in names and (kinds.count(False) != 1 or entries[0].name)):
         raise ValueError("its arrays do not each have a name of their own")
     if kinds != sorted(kinds):
         raise ValueError("an auxiliary array comes before another")
-    if cursor.position < len(data):
+    if not (cursor.is_at_end and bounds.is_at_end):
         raise ValueError("bytes follow its last array")
     return metadata, entries
 
 
-def _parse_entry(cursor: Cursor) -> Entry:
+def _parse_entry(cursor: Cursor, bounds: Cursor) -> Entry:
     flags = cursor.varint()
     if flags & ~(_UNNAMED | _FORTRAN | _KEEP_ZEROS):
         raise UnknownFeatureError(f"the array flags {flags:#x}")
@@ -217,7 +231,7 @@ def _parse_entry(cursor: Cursor) -> Entry:
         raise UnknownFeatureError(f"the dtype {spelling[:40]!r}") from None
     grid = _parse_grid(cursor, dtype.itemsize, fortran=bool(flags & _FORTRAN))
     codec, model = cursor.text(), cursor.string()
-    (bound,) = _BOUND.unpack(cursor.take(_BOUND.size))
+    (bound,) = _BOUND.unpack(bounds.take(_BOUND.size))
     if not bound >= 0:
         raise ValueError(f"the bound of {label(name)} is {bound}")
     fill_value = _parse_fill_value(cursor.string(), dtype)

@@ -1,6 +1,7 @@
-"""The fields that a header is made of: varints, byte strings, text and JSON."""
+"""The fields that a header is made of: varints, byte strings, text, JSON and deflate."""
 
 import json
+import zlib
 from typing import Any
 
 MOST_VARINT_BYTES = 9
@@ -22,6 +23,11 @@ def string(data: bytes) -> bytes:
     return varint(len(data)) + data
 
 
+def deflate(data: Any, level: int = 9) -> bytes:
+    """A string that holds a raw stream: one with no header and no checksum."""
+    return string(zlib.compress(data, level, -zlib.MAX_WBITS))
+
+
 def json_object(fields: dict[str, Any]) -> bytes:
     return string(json.dumps(fields, separators=(",", ":")).encode() if fields else b"")
 
@@ -32,6 +38,10 @@ class Cursor:
     def __init__(self, data: bytes, position: int = 0) -> None:
         self._data = data
         self.position = position
+
+    @property
+    def is_at_end(self) -> bool:
+        return self.position == len(self._data)
 
     def take(self, count: int) -> bytes:
         start, self.position = self.position, self.position + count
@@ -54,6 +64,16 @@ class Cursor:
 
     def text(self) -> str:
         return self.string().decode()
+
+    def inflate(self, length: int) -> bytes:
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        try:
+            data = inflater.decompress(self.string(), length + 1)
+        except zlib.error as error:
+            raise ValueError(str(error)) from None
+        if len(data) != length or not inflater.eof or inflater.unused_data:
+            raise ValueError("a deflated stream has the wrong length")
+        return data
 
     def json_object(self) -> dict[str, Any]:
         if not (text := self.text()):

@@ -23,7 +23,7 @@ class Shared(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """It is opened once, when its turn comes."""
+    """It is opened when its turn comes, and again for each trial of a search."""
 
     name: str | None
     shape: Shape

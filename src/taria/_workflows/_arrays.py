@@ -25,6 +25,9 @@ def compress(
     *,
     abs_error: Errors = None,
     rel_error: Errors = None,
+    pointwise_error: Errors = None,
+    psnr: Errors = None,
+    ratio: Errors = None,
     preset: str = "best",
     fill_value: float | None = None,
     keep_zeros: bool = False,
@@ -48,6 +51,9 @@ def compress(
             their bounds, in which the key None stands for the others.
         rel_error: The same, as a fraction of each array's range, which leaves out NaN,
             infinities and the fill value. Text such as "0.1%" is a percentage.
+        pointwise_error: The same, as a fraction of each value. Zeros and signs are kept.
+        psnr: The least peak signal-to-noise ratio, in decibels, against each array's range.
+        ratio: The least ratio of raw to stored bytes. The bound is the tightest that reaches it.
         preset: "best" for the smallest result, or "fast".
         fill_value: A value that marks missing data. It comes back exactly.
         keep_zeros: Make zeros come back exactly.
@@ -60,10 +66,16 @@ def compress(
         arch: An architecture of the target. The default is that of the device here.
         scheduler: The address of a Dask scheduler, or a `Client`, whose workers do the work. A
             Dask array is coded where Dask would compute it. The bytes are the same.
+
+    Raises:
+        ArgumentError: An option is wrong, or does not suit the arrays; or a ratio is out of reach.
     """
     request = Request(
         abs_error=abs_error,
         rel_error=rel_error,
+        pointwise_error=pointwise_error,
+        psnr=psnr,
+        ratio=ratio,
         preset=preset,
         fill_value=fill_value,
         keep_zeros=keep_zeros,

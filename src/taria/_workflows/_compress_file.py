@@ -28,7 +28,8 @@ class Compressed:
     Attributes:
         size, raw_size: In bytes, of the .trz and of the arrays in it.
         largest_error: The most that any value changed, in the units of an absolute bound.
-        largest_bound: The loosest bound of any array. It is infinite for a learned model.
+        largest_bound: The loosest bound of any array. It is infinite for a learned model. With a
+            pointwise bound or a PSNR, an array's bound is its largest error.
         exact: The arrays that were kept exact although others were not, each with the reason.
     """
 
@@ -59,6 +60,9 @@ def compress_file(
     *,
     abs_error: Errors = None,
     rel_error: Errors = None,
+    pointwise_error: Errors = None,
+    psnr: Errors = None,
+    ratio: Errors = None,
     preset: str = "best",
     fill_value: float | None = None,
     keep_zeros: bool = False,
@@ -91,6 +95,9 @@ def compress_file(
     request = Request(
         abs_error=abs_error,
         rel_error=rel_error,
+        pointwise_error=pointwise_error,
+        psnr=psnr,
+        ratio=ratio,
         preset=preset,
         fill_value=fill_value,
         keep_zeros=keep_zeros,

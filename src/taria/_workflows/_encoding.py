@@ -1,8 +1,8 @@
 """Writing a .trz, a slab of the input at a time."""
 
 import itertools
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from taria._codecs import Choice
 from taria._container import Box, Writer
-from taria._formats import Contents
+from taria._formats import Contents, Source
 from taria._workflows._cluster import Cluster
 from taria._workflows._plan import Coded, Plan, plan_arrays
 from taria._workflows._range import survey
-from taria._workflows._request import Request
+from taria._workflows._ratio import Array, meet_ratios
+from taria._workflows._request import Kind, Request
 from taria._workflows._threads import in_order
 
 
@@ -37,38 +38,98 @@ def write_trz(
     cluster: Cluster | None = None,
 ) -> Report:
     """Write into an empty, seekable file. The largest error is 0 unless `measure` is set."""
-    sources = contents.sources
+    sources, runner = contents.sources, _Runner(cluster)
     plans = plan_arrays(sources, request, choice, measure=measure)
-    count = sum(plan.entry.grid.count for plan in plans)
-    chunk_bytes = max((plan.entry.chunk_bytes for plan in plans), default=0)
+    writer = Writer(file, [plan.entry for plan in plans], contents.metadata)
+    if any(bound.kind == Kind.RATIO for bound in request.bounds.values()):
+        arrays = [
+            Array(plan, partial(runner.settled, source), partial(runner.sizes, source))
+            for source, plan in zip(sources, plans, strict=True)
+        ]
+        plans = meet_ratios(arrays, request, header_bytes=writer.size)
 
     def jobs() -> Generator[Any, None, None]:
         for position, source in enumerate(sources):
-            plan, missing = plans[position], plans[position].settings.missing
-            boxes = (box for box, _ in plan.slabs())
-            if cluster and (fetch := cluster.reader(source, plan)):
-                surveys = (cluster.defer(survey, fetch(box), missing) for box in boxes)
-                plans[position] = plan = plan.settled(cluster.in_order(surveys))
-                for box, numbers in plan.slabs():
-                    yield cluster.defer(_encode_slab, fetch(box), plan, box, numbers)
-                continue
-            with source.open() as read:
-                surveys = (survey(read(box), missing) for box in boxes)
-                plans[position] = plan = plan.settled(surveys)
-                for box, numbers in plan.slabs():
-                    for chunk in plan.chunks(read(box), box, numbers):
-                        yield partial(plan.encode, chunk)
+            with runner.open(source, plans[position]) as opened:
+                plans[position] = opened.settled()
+                yield from opened.jobs(plans[position], plans[position].slabs())
 
-    writer, largest_error = Writer(file, [plan.entry for plan in plans], contents.metadata), 0.0
-    with closing(jobs()) as queue:
-        results = cluster.in_order(queue) if cluster else in_order(queue, count, chunk_bytes)
-        with closing(results):
-            for coded in itertools.chain.from_iterable(results):
-                writer.add(coded.payload)
-                largest_error = max(largest_error, coded.error)
-                advance(coded.raw_bytes)
+    errors = [0.0] * len(plans)
+    positions = (n for n, plan in enumerate(plans) for _ in range(plan.entry.grid.count))
+    with runner.results(jobs(), plans) as results:
+        for coded, position in zip(results, positions, strict=True):
+            writer.add(coded.payload)
+            errors[position] = max(errors[position], coded.error)
+            advance(coded.raw_bytes)
+    plans = list(map(Plan.finished, plans, errors))
     writer.finish([plan.entry for plan in plans])
-    return Report(plans, writer.size, largest_error)
+    largest = max((e * plan.scale for plan, e in zip(plans, errors, strict=True)), default=0.0)
+    return Report(plans, writer.size, largest)
+
+
+class _Opened(NamedTuple):
+    """An array that this process reads; or that the workers do, if there is a cluster."""
+
+    plan: Plan
+    read: Callable[[Box], Any]
+    cluster: Cluster | None
+
+    def settled(self) -> Plan:
+        slabs, missing = (
+            (self.read(box) for box, _ in self.plan.slabs()),
+            self.plan.settings.missing,
+        )
+        if cluster := self.cluster:
+            return self.plan.settled(
+                cluster.in_order(cluster.defer(survey, s, missing) for s in slabs)
+            )
+        return self.plan.settled(survey(slab, missing) for slab in slabs)
+
+    def jobs(self, plan: Plan, slabs: Iterable[tuple[Box, range]]) -> Iterator[Any]:
+        for box, numbers in slabs:
+            if self.cluster:
+                yield self.cluster.defer(_encode_slab, self.read(box), plan, box, numbers)
+            else:
+                chunks = plan.chunks(self.read(box), box, numbers)
+                yield from (partial(plan.encode, chunk) for chunk in chunks)
+
+
+class _Runner(NamedTuple):
+    cluster: Cluster | None
+
+    @contextmanager
+    def open(self, source: Source, plan: Plan) -> Iterator[_Opened]:
+        if self.cluster and (fetch := self.cluster.reader(source, plan)):
+            yield _Opened(plan, fetch, self.cluster)
+        else:
+            with source.open() as read:
+                yield _Opened(plan, read, None)
+
+    @contextmanager
+    def results(
+        self, jobs: Generator[Any, None, None], plans: list[Plan]
+    ) -> Iterator[Iterator[Coded]]:
+        count = sum(plan.entry.grid.count for plan in plans)
+        chunk_bytes = max((plan.entry.chunk_bytes for plan in plans), default=0)
+        lists = self.cluster.in_order(jobs) if self.cluster else in_order(jobs, count, chunk_bytes)
+        with closing(jobs), closing(lists):
+            yield itertools.chain.from_iterable(lists)
+
+    def settled(self, source: Source, plan: Plan) -> Plan:
+        with self.open(source, plan) as opened:
+            return opened.settled()
+
+    def sizes(self, source: Source, plan: Plan, stride: int) -> tuple[int, int]:
+        """The stored and the raw bytes of one slab in so many. Nothing is written."""
+
+        def jobs() -> Generator[Any, None, None]:
+            with self.open(source, plan) as opened:
+                slabs = itertools.islice(plan.slabs(), stride // 2, None, stride)
+                yield from opened.jobs(opened.settled(), slabs)
+
+        with self.results(jobs(), [plan]) as results:
+            sizes = [(len(coded.payload.data), coded.raw_bytes) for coded in results]
+        return sum(stored for stored, _ in sizes), sum(raw for _, raw in sizes)
 
 
 def _encode_slab(slab: NDArray[Any], plan: Plan, box: Box, numbers: range) -> list[Coded]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from taria._codecs import Choice, shipped_for
-from taria._container import MAGIC, VERSION, Archive, Entry, spell
+from taria._container import MAGIC, Archive, Entry, spell
 from taria._files import InputFile, PathLike, as_path
 from taria._workflows._decoding import decode_all
 from taria._workflows._progress import Progress, counter
@@ -35,7 +35,7 @@ def inspect_file(
         total = sum(entry.nbytes for entry in archive.entries)
         is_decoded = verify and _verify(archive, counter(progress, total))
     return {
-        "format": VERSION,
+        "format": archive.version,
         "bytes": archive.size,
         "raw_bytes": total,
         "verified": verify,
@@ -83,6 +83,7 @@ def _array_facts(entry: Entry, stored_bytes: int) -> dict[str, Any]:
         "codec": entry.codec,
         "model": entry.model.hex(),
         "abs_error": entry.bound if math.isfinite(entry.bound) else None,
+        **{key: entry.promise(key) for key in ("pointwise_error", "psnr")},
         "fill_value": fill_value,
         "keep_zeros": entry.keep_zeros,
         "bytes": stored_bytes,

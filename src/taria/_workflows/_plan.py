@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs import Choice
@@ -14,6 +15,7 @@ from taria._container import (
     Grid,
     Payload,
     Settings,
+    attributes_of,
     crop,
     is_float,
     is_number,
@@ -24,14 +26,14 @@ from taria._container import (
 )
 from taria._formats import Source
 from taria._workflows._range import sentinels
-from taria._workflows._request import Bound, Request
+from taria._workflows._request import Bound, Kind, Request
 from taria.errors import ArgumentError, BoundWarning, ModelError, _choices_hint, _warn
 
 
 class Coded(NamedTuple):
     payload: Payload
     raw_bytes: int
-    error: float
+    error: float  # In stored units.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +49,14 @@ class Plan:
     measure: bool
 
     def settled(self, surveys: Iterable[Sequence[float]]) -> "Plan":
-        """With its absolute bound. Only a relative one draws on the `survey` of each slab."""
+        """With its bound in stored units. Only some kinds draw on the `survey` of each slab."""
         if self.asked is None or not self.choice.main.keeps_bounds:
             return self
-        needs_range = self.asked.is_relative and self.asked.size
-        values = [value for each in surveys for value in each] if needs_range else []
+        if self.asked.kind == Kind.POINTWISE:
+            return replace(self, settings=replace(self.settings, pointwise=self.asked.size))
+        values = [value for each in surveys for value in each] if self.asked.needs_range else []
         bound = self.asked.absolute(values, self.scale)
-        for value in sentinels(values):
+        for value in sentinels(values) if self.asked.kind != Kind.RATIO else ():
             shown = native(self.entry.dtype).type(value)
             _warn(
                 f"in {label(self.entry.name)}, {shown!s} lies far from all other values, and "
@@ -61,8 +64,15 @@ class Plan:
                 f"give --fill-value {shown!s} (fill_value in Python)",
                 BoundWarning,
             )
+        if self.asked.kind == Kind.PSNR:
+            return replace(self, settings=replace(self.settings, rms=bound))
         entry, settings = replace(self.entry, bound=bound), replace(self.settings, bound=bound)
         return replace(self, entry=entry, settings=settings)
+
+    def finished(self, largest_error: float) -> "Plan":
+        """A promise of another kind leaves the absolute bound open, so that is what it came to."""
+        is_open = self.settings.pointwise or self.settings.rms
+        return replace(self, entry=replace(self.entry, bound=largest_error)) if is_open else self
 
     def slabs(self) -> Iterator[tuple[Box, range]]:
         return self.entry.grid.slabs(self.entry.dtype.itemsize)
@@ -80,7 +90,7 @@ class Plan:
         coded = []
         for chunk in chunks:
             payload, error = codec.encode(self.entry, chunk, self.settings, measure=self.measure)
-            coded.append(Coded(Payload.of(payload), chunk.nbytes, (error or 0.0) * self.scale))
+            coded.append(Coded(Payload.of(payload), chunk.nbytes, error or 0.0))
         return coded
 
 
@@ -106,6 +116,7 @@ def plan_arrays(
         codec, missing = choice.for_writing(is_exact=asked is None), source.missing
         if fill_value is not None:
             missing = replace(missing, values=(fill_value.item(), *missing.values))
+        promise = _promise(source, asked)
         entry = Entry(
             name=source.name,
             dtype=source.dtype,
@@ -114,7 +125,7 @@ def plan_arrays(
             model=codec.digest[:HASH_BYTES],
             fill_value=missing.values[0] if missing.values else None,
             keep_zeros=bool(request.keep_zeros),
-            metadata=source.metadata,
+            metadata=source.metadata | promise,
         )
         settings = Settings(
             preset=request.preset,
@@ -131,7 +142,7 @@ def plan_arrays(
             asked=asked,
             why_exact="" if asked else _why_exact(source),
             scale=source.scale,
-            measure=measure,
+            measure=measure or bool(promise),
         )
 
     fill_values = request.fill_values([source.dtype for source in sources])
@@ -162,6 +173,20 @@ def _bounds(sources: Sequence[Source], request: Request, choice: Choice) -> list
             raise ArgumentError(f"{label(name)} has the dtype {dtypes[name]}, which has no bound")
         bounds[name] = bound
     return list(bounds.values())
+
+
+def _promise(source: Source, asked: Bound | None) -> dict[str, float]:
+    """What an entry's metadata records of a bound that is not absolute."""
+    if not (asked and asked.size and asked.kind in (Kind.POINTWISE, Kind.PSNR)):
+        return {}
+    if asked.kind == Kind.PSNR:
+        return {"psnr": asked.size}
+    if np.any(attributes_of(source.metadata).get("add_offset", 0)):
+        raise ArgumentError(
+            f"{label(source.name)} is stored less an add_offset, so it takes no pointwise bound",
+            hint=f"give it a bound of another kind, such as --abs {source.name}=E",
+        )
+    return {"pointwise_error": asked.size}
 
 
 def _why_exact(source: Source) -> str:

@@ -1,5 +1,6 @@
 """What a caller asks for, checked, and turned into an absolute bound for each array."""
 
+import enum
 import math
 import sys
 from collections.abc import Mapping, Sequence
@@ -19,15 +20,33 @@ Errors = float | str | Mapping[Any, float | str] | None
 _LOOSE_SHARE = 0.5  # From here on, one value for the whole array would keep the bound.
 
 
+class Kind(enum.Enum):
+    """Each as it is named in a message."""
+
+    ABSOLUTE = "an absolute bound"
+    RELATIVE = "a relative bound"
+    POINTWISE = "a pointwise bound"
+    PSNR = "a PSNR"
+    RATIO = "a ratio"
+
+
 class Bound(NamedTuple):
     size: float
-    is_relative: bool = False
+    kind: Kind = Kind.ABSOLUTE
+
+    @property
+    def needs_range(self) -> bool:
+        return self.kind in (Kind.RELATIVE, Kind.PSNR, Kind.RATIO) and self.size > 0
 
     def absolute(self, values: Sequence[float], scale: float = 1.0) -> float:
-        """In stored units, each worth `scale`. A relative bound takes the range of `values`."""
-        if not self.is_relative:
+        """In stored units, each worth `scale`: the largest error, or for a PSNR the RMS error.
+
+        The other kinds take the range of `values`. For a ratio, that is where its search ends.
+        """
+        if self.kind == Kind.ABSOLUTE:
             return self.size if scale == 1 else math.nextafter(self.size / scale, 0)
-        return _share(self.size, min(values), max(values)) if values else 0.0
+        share = {Kind.PSNR: 10 ** (-self.size / 20), Kind.RATIO: 1}.get(self.kind, self.size)
+        return _share(share, min(values), max(values)) if values else 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +55,9 @@ class Request:
 
     abs_error: Errors = None
     rel_error: Errors = None
+    pointwise_error: Errors = None
+    psnr: Errors = None
+    ratio: Errors = None
     preset: str = "best"
     fill_value: Any = None
     keep_zeros: bool = False
@@ -58,14 +80,17 @@ class Request:
     def bounds(self) -> dict[str | None, Bound]:
         """By the array's name. That under None is for the others."""
         bounds: dict[str | None, Bound] = {}
-        for kind, given in (("absolute", self.abs_error), ("relative", self.rel_error)):
+        options = self.abs_error, self.rel_error, self.pointwise_error, self.psnr, self.ratio
+        for kind, given in zip(Kind, options, strict=True):
             named = given if isinstance(given, Mapping) else {} if given is None else {None: given}
             for name, size in named.items():
                 if name in bounds:
+                    first = bounds[name].kind.value
+                    first = first.removesuffix(" bound") if "bound" in kind.value else first
                     raise ArgumentError(
-                        "both an absolute and a relative bound are given"
+                        f"both {first} and {kind.value} are given"
                         + f" for {name!r}" * (name is not None),
-                        hint="give one, or neither to compress losslessly",
+                        hint="give one, or none to compress losslessly",
                     )
                 bounds[name] = _checked_bound(size, kind)
         return bounds
@@ -86,27 +111,46 @@ class Request:
         return [fill if fill is not None and math.isfinite(fill) else None for fill in fills]
 
 
-def _checked_bound(given: Any, kind: str) -> Bound:
+def _checked_bound(given: Any, kind: Kind) -> Bound:
     is_percentage = isinstance(given, str) and given.rstrip().endswith("%")
-    if is_percentage and kind != "relative":
+    if is_percentage and kind == Kind.ABSOLUTE:
         raise ArgumentError(
             f"an absolute bound is in the array's units, so cannot be {given}",
             hint="a percentage of the range is a relative bound: --rel, or rel_error",
         )
+    if kind in (Kind.PSNR, Kind.RATIO):
+        return _checked_target(given, kind)
     size = _percentage(given) if is_percentage else as_number(given, "a bound")
     if not 0 <= size <= sys.float_info.max:
         raise ArgumentError(
-            f"the {kind} bound must be finite and not negative, but is {given}",
+            f"the {kind.name.lower()} bound must be finite and not negative, but is {given}",
             hint="a bound of 0 compresses losslessly",
         )
-    if kind == "relative" and size >= _LOOSE_SHARE:
-        guess = f"; if you meant {size:g}%, write {size:g}%" * (not is_percentage)
+    guess = f"if you meant {size:g}%, write {size:g}%"
+    if kind == Kind.POINTWISE and size >= 1:
+        raise ArgumentError(
+            f"a pointwise bound must be below 1, or 100%, to keep signs, but is {given}",
+            hint=None if is_percentage or size >= 100 else guess,
+        )
+    if kind == Kind.RELATIVE and size >= _LOOSE_SHARE:
         _warn(
             f"a relative bound of {given} lets each value move by {100 * size:g}% of its "
-            f"array's range, which can flatten the array{guess}",
+            "array's range, which can flatten the array" + f"; {guess}" * (not is_percentage),
             BoundWarning,
         )
-    return Bound(abs(float(size)), kind == "relative")
+    return Bound(abs(float(size)), kind)
+
+
+def _checked_target(given: Any, kind: Kind) -> Bound:
+    size, is_ratio = as_number(given, kind.value), kind == Kind.RATIO
+    if not 1 <= size <= sys.float_info.max:
+        raise ArgumentError(
+            f"{kind.value} must be finite and at least 1, but is {given}",
+            hint="a ratio of 50 asks for a fiftieth of the size"
+            if is_ratio
+            else "it is in decibels: at 60, the RMS error is a thousandth of the range",
+        )
+    return Bound(float(size), kind)
 
 
 def _percentage(text: str) -> float:

@@ -49,6 +49,24 @@ def compress(
             help="The largest error, in each array or in the named one.",
         ),
     ] = None,
+    pointwise_errors: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--pointwise",
+            metavar="[NAME=]E",
+            help="The largest error, as a share of each value. Zeros and signs are kept.",
+        ),
+    ] = None,
+    psnrs: Annotated[
+        list[str] | None,
+        typer.Option("--psnr", metavar="[NAME=]DB", help="The least PSNR, against the range."),
+    ] = None,
+    ratios: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--ratio", metavar="[NAME=]R", help="The least ratio, at the least error that has it."
+        ),
+    ] = None,
     preset: Annotated[str, typer.Option(help="best for the smallest file, or fast.")] = "best",
     fill_value: Annotated[
         str | None,
@@ -86,6 +104,9 @@ def compress(
             output,
             abs_error=parse_bounds("--abs", abs_errors),
             rel_error=parse_bounds("--rel", rel_errors),
+            pointwise_error=parse_bounds("--pointwise", pointwise_errors),
+            psnr=parse_bounds("--psnr", psnrs, unit=r"\s*db"),
+            ratio=parse_bounds("--ratio", ratios, unit=r"\s*[x×]|\s*:\s*1"),
             preset=preset,
             fill_value=None if fill_value is None else parse_number(fill_value, "the fill value"),
             keep_zeros=keep_zeros,
@@ -101,11 +122,12 @@ def compress(
             progress=progress,
         )
     print(f"wrote {result.path}: {result.size:,} bytes, from {result.raw_size:,} in the arrays")
-    print(f"ratio {result.ratio:,.2f}, {_accuracy(result)}, {_speed(result.raw_size, start)}")
+    accuracy = _accuracy(result, is_absolute=not (pointwise_errors or psnrs))
+    print(f"ratio {result.ratio:,.2f}, {accuracy}, {_speed(result.raw_size, start)}")
     for reason in dict.fromkeys(result.exact.values()):
         names = [name or "the array" for name, own in result.exact.items() if own == reason]
         print(f"kept exact ({reason}): {inert(_listing(names), keep='')}")
-    if result.exact and not result.largest_bound:
+    if result.exact and not (result.largest_bound or pointwise_errors or psnrs or ratios):
         print("note: coordinates and integers take only a bound that names them: --abs NAME=E")
 
 
@@ -152,13 +174,13 @@ def _listing(names: list[str]) -> str:
     return ", ".join(names[:_MAX_LISTED]) + f", and {rest:,} more" * (rest > 0)
 
 
-def _accuracy(result: "Compressed") -> str:
+def _accuracy(result: "Compressed", *, is_absolute: bool) -> str:
     bound = result.largest_bound
     if math.isinf(bound):
         return "no bound on the error"
     if not bound:
         return "largest error 0 (lossless)"
-    return f"largest error {result.largest_error:.6g} (bound {bound:.6g})"
+    return f"largest error {result.largest_error:.6g}" + f" (bound {bound:.6g})" * is_absolute
 
 
 def _speed(total: int, start: float) -> str:

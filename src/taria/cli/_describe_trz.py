@@ -37,6 +37,10 @@ def _print_array(facts: dict[str, Any]) -> None:
     bound = facts["abs_error"]
     error = f"at most {bound:.6g}" if bound else "no bound" if bound is None else "lossless"
     print(f"  error     {error}")
+    if share := facts["pointwise_error"]:
+        print(f"  pointwise each value is within {100 * share:g}% of itself")
+    if psnr := facts["psnr"]:
+        print(f"  PSNR      at least {psnr:g} dB")
     if (fill := facts["fill_value"]) is not None:
         print(f"  fill      {_number(fill, facts['dtype'])}")
     if facts["keep_zeros"]:

@@ -16,13 +16,19 @@ def parse_number(text: str, role: str) -> float:
     raise ArgumentError(f"{role} must be a number, not {text!r}")
 
 
-def parse_bounds(option: str, texts: list[str] | None) -> dict[str | None, float | str] | None:
-    """From "E" and "NAME=E". A percentage stays text, as Python callers write it."""
+def parse_bounds(
+    option: str, texts: list[str] | None, unit: str = ""
+) -> dict[str | None, float | str] | None:
+    """From "E" and "NAME=E". A percentage stays text, as Python callers write it.
+
+    `unit` is a pattern that may follow the number.
+    """
     bounds: dict[str | None, float | str] = {}
     for text in texts or []:
         name, is_named, number = text.rpartition("=")
         if (key := name if is_named else None) in bounds:
             raise ArgumentError(f"{option} is given twice" + f" for {name!r}" * bool(is_named))
+        number = re.sub(f"(?i)({unit})$", "", number)
         bounds[key] = number if "%" in number else parse_number(number, f"the bound of {option}")
     return bounds or None
 

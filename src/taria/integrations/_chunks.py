@@ -14,6 +14,13 @@ from taria._workflows import Request, as_number, write_trz
 from taria.codecs import Reader
 from taria.errors import ArgumentError, StreamError, _choices_hint
 
+_STORED = "abs_error", "pointwise_error", "preset", "fill_value"
+_OF_WHOLE_ARRAYS = {
+    "rel_error": "give abs_error=rel_error * (a.max() - a.min())",
+    "psnr": "abs_error=10 ** (-psnr / 20) * (a.max() - a.min()) gives at least that PSNR",
+    "ratio": "find the bound with taria.compress(a, ratio=...), and give it as abs_error",
+}
+
 
 @dataclass(frozen=True, init=False)
 class ChunkOptions:
@@ -22,9 +29,10 @@ class ChunkOptions:
     Attributes:
         abs_error: The most that any value may change, however often its chunk is rewritten. With
             none, it is lossless.
+        pointwise_error: The same, as a share of each value. Zeros and signs are kept.
         preset: "best" for the smallest chunks, or "fast".
         fill_value: A value that marks missing data. It comes back exactly, and no other becomes it.
-        write_once: Make smaller chunks. But each later write to a part of one may add `abs_error`
+        write_once: Make smaller chunks. But each later write to a part of one may add the bound
             to the error of the rest of it.
         target: Where this process runs the codec. It is not stored.
     """
@@ -34,25 +42,26 @@ class ChunkOptions:
     fill_value: float | None = None
     write_once: bool = False
     target: str = "cpu"
+    pointwise_error: float | None = None
 
     def __init__(self, **options: Any) -> None:
         known = [each.name for each in fields(ChunkOptions)]
-        if "rel_error" in options:
+        for name in sorted(_OF_WHOLE_ARRAYS.keys() & options.keys()):
             raise ArgumentError(
-                "a chunk does not know its array's range, so it takes no rel_error",
-                hint="give abs_error=rel_error * (a.max() - a.min())",
+                f"a chunk does not know its array's range or size, so it takes no {name}",
+                hint=_OF_WHOLE_ARRAYS[name],
             )
         for name, value in options.items():
             if name not in known:
                 raise ArgumentError(f"unknown option {name!r}", hint=_choices_hint(name, known))
-            if name in ("abs_error", "fill_value") and value is not None:
+            if name in ("abs_error", "pointwise_error", "fill_value") and value is not None:
                 value = as_number(value, name)  # JSON holds neither NumPy's numbers nor NaN.
-                value = value if name == "abs_error" or math.isfinite(value) else None
+                value = value if name != "fill_value" or math.isfinite(value) else None
             object.__setattr__(self, name, value)
         self._request()
 
     def _configuration(self) -> dict[str, Any]:
-        stored = {name: getattr(self, name) for name in ("abs_error", "preset", "fill_value")}
+        stored = {name: getattr(self, name) for name in _STORED}
         stored["write_once"] = bool(self.write_once)
         return {name: value for name, value in stored.items() if value is not None}
 
@@ -64,6 +73,7 @@ class ChunkOptions:
     def _request(self) -> Request:
         return Request(
             abs_error=self.abs_error,
+            pointwise_error=self.pointwise_error,
             preset=self.preset,
             fill_value=self.fill_value,
             keep_extremes=True,

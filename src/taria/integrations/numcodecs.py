@@ -19,7 +19,8 @@ __all__ = ["TariaCodec"]
 class TariaCodec(ChunkOptions, Codec):  # type: ignore[misc]
     """Use as `zarr.create_array(..., zarr_format=2, compressors=TariaCodec(abs_error=1e-3))`.
 
-    It also takes `preset`, `fill_value`, `write_once` and `target`. See docs/stacks.md.
+    It also takes `pointwise_error`, `preset`, `fill_value`, `write_once` and `target`. See
+    docs/stacks.md.
     """
 
     codec_id = "taria"

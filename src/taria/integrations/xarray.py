@@ -66,7 +66,12 @@ class TariaBackend(BackendEntrypoint):  # type: ignore[misc]
 
 
 def zarr_encoding(
-    dataset: Any, abs_error: float | Mapping[str, float], *, zarr_format: int = 3, **options: Any
+    dataset: Any,
+    abs_error: float | Mapping[str, float] | None = None,
+    *,
+    pointwise_error: float | Mapping[str, float] | None = None,
+    zarr_format: int = 3,
+    **options: Any,
 ) -> dict[str, dict[str, Any]]:
     """The `encoding` for `dataset.to_zarr`: Taria's codec, on each data variable of floats.
 
@@ -74,41 +79,46 @@ def zarr_encoding(
     does a variable that is stored packed.
 
     Args:
-        abs_error: One bound, or one for each variable that is to have the codec.
+        abs_error, pointwise_error: One bound, or one for each variable that is to have the codec.
+            With neither, the codec is lossless.
         options: Further ones of the codec's.
     """
     import numpy as np
 
     from taria._formats import Variable, find_geometry, scale_of
+    from taria._workflows import Bound, Kind, Request
     from taria.errors import ArgumentError, _choices_hint
     from taria.integrations import numcodecs, zarr
 
-    if isinstance(abs_error, Mapping):
-        bounds = dict(abs_error)
-        for name in bounds.keys() - dataset.variables.keys():
-            known = map(str, dataset.variables)
-            raise ArgumentError(f"there is no variable {name!r}", hint=_choices_hint(name, known))
-    else:
+    asked = Request(abs_error=abs_error, pointwise_error=pointwise_error).bounds or {None: Bound(0)}
+    for name in asked.keys() - dataset.variables.keys() - {None}:
+        known = map(str, dataset.variables)
+        raise ArgumentError(f"there is no variable {name!r}", hint=_choices_hint(name, known))
+    bounds = {}
+    if usual := asked.pop(None, None):
         variables = [
             Variable(str(name), each.ndim, each.dims, each.encoding | each.attrs)
             for name, each in dataset.variables.items()
         ]
         geometry = find_geometry(variables, {"": dataset.attrs})
         bounds = {
-            name: abs_error
+            name: usual
             for name, variable in dataset.data_vars.items()
             if variable.dtype.kind == "f" and str(name) not in geometry
         }
-    encodings = {}
-    for name, bound in bounds.items():
+    encodings: dict[Any, dict[str, Any]] = {}
+    for name, (size, kind) in (bounds | asked).items():
         variable = dataset[name]
         # An encoding that is given replaces the variable's own.
         kept = {key: variable.encoding[key] for key in _KEPT if key in variable.encoding}
         described = variable.attrs | kept
         is_packed = np.dtype(kept.get("dtype", variable.dtype)).kind != variable.dtype.kind
+        bound = {"abs_error": size / scale_of(described)}
+        if kind == Kind.POINTWISE:  # A share of the stored value must be one of the true value.
+            bound, is_packed = {"pointwise_error": size}, is_packed or described.get("add_offset")
         fill = described.get("_FillValue", described.get("missing_value"))
         codec = (numcodecs if zarr_format == 2 else zarr).TariaCodec(
-            abs_error=None if is_packed else bound / scale_of(described),
+            **{} if is_packed else bound,
             **{"fill_value": None if fill is None else np.ravel(fill)[0]} | options,
         )
         coding = {"compressors": [codec]} if zarr_format == 2 else {"serializer": codec}

@@ -19,7 +19,8 @@ __all__ = ["TariaCodec"]
 class TariaCodec(ChunkOptions, ArrayBytesCodec):  # type: ignore[misc]
     """Use as `zarr.create_array(..., serializer=TariaCodec(abs_error=1e-3))`.
 
-    It also takes `preset`, `fill_value`, `write_once` and `target`. See docs/stacks.md.
+    It also takes `pointwise_error`, `preset`, `fill_value`, `write_once` and `target`. See
+    docs/stacks.md.
     """
 
     is_fixed_size = False

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taria._codecs._field._decode import decode
+from taria._codecs._field._decode import Decoder
 from taria._codecs._field._encode import encode
 from taria._codecs._field._engine import Engine, engine_for
-from taria._codecs._field._layout import Layout, Mode
-from taria._container import Cursor, Settings, UnknownFeatureError
+from taria._codecs._field._words import widened
+from taria._container import Cursor, Settings
 from taria._files import PathLike
 from taria.errors import StreamError
 from taria.runtime import Module
@@ -34,27 +34,25 @@ class FieldCodec:
         self, chunk: NDArray[Any], settings: Settings, *, measure: bool = False
     ) -> tuple[bytes, float | None]:
         """The chunk's bytes, at most one more than its own, and if asked its largest error."""
-        arranged = Layout.of(chunk.shape).arrange(chunk)
-        try:
-            with np.errstate(all="ignore"):  # Skipped values go through the arithmetic too.
-                data, error = encode(self._engine, arranged, settings, measure=measure)
-        except OverflowError:
-            data = None
-        if data is None or len(data) > chunk.nbytes:
-            data, error = bytes([Mode.RAW]) + chunk.tobytes(), 0.0
-        return data, error if measure else None
+        with np.errstate(all="ignore"):  # Skipped values go through the arithmetic too.
+            data, decoded = encode(self._engine, chunk, settings, decode=measure)
+            return data, _largest_error(decoded, chunk) if measure else None
 
     def decode(self, data: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        layout, cursor = Layout.of(shape), Cursor(memoryview(data))  # type: ignore[arg-type]
+        cursor = Cursor(memoryview(data))  # type: ignore[arg-type]
         try:
-            if (number := cursor.take(1)[0]) > max(Mode):
-                raise UnknownFeatureError(f"mode {number} of the field codec")
-            if (mode := Mode(number)) == Mode.RAW:
-                return np.frombuffer(data, dtype, offset=1).reshape(shape).copy()
             with np.errstate(all="ignore"):
-                chunk = decode(self._engine, cursor, mode, layout.shape, dtype)
-            if cursor.position != len(data):
+                chunk = Decoder(self._engine, cursor)(shape, dtype)
+            if not cursor.is_at_end:
                 raise ValueError("bytes are left over")
         except ValueError as error:
             raise StreamError(str(error)) from None
-        return layout.restore(chunk).reshape(shape)
+        return chunk
+
+
+def _largest_error(decoded: NDArray[Any] | None, chunk: NDArray[Any]) -> float:
+    if decoded is None:
+        return 0.0
+    errors = np.subtract(widened(decoded), widened(chunk), dtype=np.float64)
+    errors[np.isnan(errors)] = 0  # What is not finite comes back exactly.
+    return float(max(errors.max(), -errors.min()))

@@ -1,47 +1,111 @@
 """Decoding a chunk. Malformed bytes raise ValueError or StreamError."""
 
-from functools import reduce
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from taria._codecs._field._deflate import read_deflated
+from taria._codecs._field._differences import read_differences
 from taria._codecs._field._engine import Engine
 from taria._codecs._field._exceptions import read_exceptions
+from taria._codecs._field._grid import Grid, union
 from taria._codecs._field._lattice import read_lattice
-from taria._codecs._field._layout import Mode
-from taria._codecs._field._levels import Grid
-from taria._codecs._field._lossless import as_words, is_float, read_exact, read_palette
-from taria._codecs._field._masks import read_mask
+from taria._codecs._field._layout import EVERY_SLICE, MAX_DEPTH, Layout, Mode
+from taria._codecs._field._lossless import read_exact, read_palette
+from taria._codecs._field._masks import Mask, read_mask
 from taria._codecs._field._planes import read_planes
-from taria._container import Cursor
+from taria._codecs._field._pointwise import read_pointwise
+from taria._codecs._field._repeats import Copies, Repeat, Slices, Symmetric
+from taria._codecs._field._rows import read_rows
+from taria._codecs._field._scaled import read_scaled
+from taria._codecs._field._words import as_words, is_float
+from taria._container import Cursor, Shape, UnknownFeatureError
 
 
-def decode(
-    engine: Engine, cursor: Cursor, mode: Mode, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> NDArray[Any]:
-    word, grid = np.dtype(f"u{dtype.itemsize}"), Grid(shape, None)
-    if mode == Mode.CONSTANT:
-        return np.full(shape, np.frombuffer(cursor.take(word.itemsize), word)[0]).view(dtype)
-    if mode == Mode.PLANES:
-        words = read_planes(engine, cursor, grid.size, word, rotate=is_float(dtype))
-        return words.view(dtype).reshape(shape)
-    if mode == Mode.MASK:
-        return read_mask(engine, cursor, shape).astype(dtype, copy=False)
-    if dtype.kind == "b":
-        raise ValueError("booleans are not predicted")
+@dataclass(frozen=True)
+class Decoder:
+    """Calling it reads one payload."""
 
-    layers = read_exceptions(engine, cursor, shape, word)
-    if layers:
-        grid = Grid(shape, reduce(np.logical_or, (layer.mask for layer in layers)))
-    if mode == Mode.EXCEPTIONS:
-        chunk = np.zeros(shape, dtype)
-    elif mode == Mode.LATTICE:
-        chunk = read_lattice(engine, cursor, grid, dtype)
-        layers += read_exceptions(engine, cursor, shape, word)
-    else:
-        read = read_exact if mode == Mode.EXACT else read_palette
-        chunk = read(engine, cursor, grid, dtype)
-    for layer in layers:
-        layer.restore(as_words(chunk))
-    return chunk
+    engine: Engine
+    cursor: Cursor
+    depth: int = 0
+
+    def __call__(
+        self, shape: Shape, dtype: np.dtype[Any], skipped: Mask | None = None
+    ) -> NDArray[Any]:
+        flagged, number = divmod(self.cursor.take(1)[0], EVERY_SLICE)
+        if number > max(Mode) or (flagged and not Mode(number).has_exceptions):
+            raise UnknownFeatureError(f"mode {number + flagged * EVERY_SLICE} of the field codec")
+        if self.depth > MAX_DEPTH:
+            raise ValueError("payloads are nested too deeply")
+        if (mode := Mode(number)) == Mode.RAW:
+            data = self.cursor.take(Grid(shape, None).size * dtype.itemsize)
+            return np.frombuffer(data, dtype).reshape(shape).copy()
+        if mode == Mode.DEFLATED:
+            return read_deflated(self.cursor, shape, dtype)
+        layout = Layout.of(shape)
+        grid = Grid(layout.shape, None if skipped is None else layout.arrange(skipped))
+        if dtype.kind == "b" and mode not in (Mode.CONSTANT, Mode.PLANES, Mode.MASK):
+            raise ValueError("booleans are not predicted")
+        if mode.has_exceptions:
+            chunk = self._with_exceptions(mode, grid, dtype, slices=1 if flagged else grid.shape[0])
+        else:
+            chunk = self._arranged(mode, grid, dtype)
+        return layout.restore(chunk).reshape(shape)
+
+    @property
+    def _inner(self) -> "Decoder":
+        return replace(self, depth=self.depth + 1)
+
+    def _arranged(self, mode: Mode, grid: Grid, dtype: np.dtype[Any]) -> NDArray[Any]:
+        engine, cursor, word = self.engine, self.cursor, np.dtype(f"u{dtype.itemsize}")
+        repeat: Repeat
+        match mode:
+            case Mode.CONSTANT:
+                words = np.frombuffer(cursor.take(word.itemsize), word)
+                return np.full(grid.shape, words[0]).view(dtype)
+            case Mode.PLANES:
+                words = read_planes(engine, cursor, grid.count, word, rotate=is_float(dtype))
+                return grid.spread(words).view(dtype)
+            case Mode.MASK:
+                return read_mask(engine, cursor, grid.shape).astype(dtype, copy=False)
+            case Mode.ROWS:
+                return read_rows(grid, dtype, self._inner)
+            case Mode.SLICES:
+                repeat = Slices.read(cursor, grid.shape, dtype)
+            case Mode.COPIES:
+                repeat = Copies.read(engine, cursor, grid.shape)
+            case _:
+                repeat = Symmetric.read(cursor, grid.shape)
+        rest = repeat.rest(grid)
+        return repeat.restore(self._inner(rest.shape, dtype, rest.skipped))
+
+    def _with_exceptions(
+        self, mode: Mode, outer: Grid, dtype: np.dtype[Any], slices: int
+    ) -> NDArray[Any]:
+        engine, cursor, word = self.engine, self.cursor, np.dtype(f"u{dtype.itemsize}")
+        layers = read_exceptions(engine, cursor, (slices, *outer.shape[1:]), word)
+        skipped = union(*(layer.mask for layer in layers))
+        grid = outer if skipped is None else outer.without(np.broadcast_to(skipped, outer.shape))
+        match mode:
+            case Mode.EXCEPTIONS:
+                chunk = np.zeros(grid.shape, dtype)
+            case Mode.EXACT:
+                chunk = read_exact(engine, cursor, grid, dtype)
+            case Mode.PALETTE:
+                chunk = read_palette(engine, cursor, grid, dtype)
+            case Mode.SCALED:
+                chunk = read_scaled(cursor, grid, dtype, self._inner)
+            case Mode.DIFFERENCES:
+                chunk = read_differences(engine, cursor, grid, dtype)
+            case Mode.LATTICE:
+                chunk = read_lattice(engine, cursor, grid, dtype)
+            case _:
+                chunk = read_pointwise(engine, cursor, grid, dtype, self._inner)
+        if mode in (Mode.LATTICE, Mode.POINTWISE):
+            layers += read_exceptions(engine, cursor, grid.shape, word)
+        for layer in layers:
+            layer.restore(as_words(chunk))
+        return chunk

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._engine import Engine
+from taria._codecs._field._layout import EVERY_SLICE, Mode
 from taria._codecs._field._masks import Mask, read_mask, write_mask
 from taria._codecs._field._planes import read_planes, write_planes
 from taria._container import Cursor
@@ -15,11 +16,32 @@ _FEWEST_FOR_LAYER = 64
 
 
 class Layer(NamedTuple):
-    mask: Mask
+    mask: Mask  # Of the chunk, or of one slice for all.
     words: NDArray[Any]  # One for each point of the mask, or one for all.
 
     def restore(self, words: NDArray[Any]) -> None:
-        words[self.mask] = self.words if self.words.size > 1 else self.words[0]
+        if self.words.size == 1:
+            np.copyto(words, self.words[0], where=self.mask)
+        else:
+            words.reshape(-1, self.mask.size)[:, self.mask.reshape(-1)] = self.words
+
+
+class Opening(NamedTuple):
+    """The exceptions that follow a mode. Often, as with land, one slice stands for all."""
+
+    flag: int
+    exceptions: bytes
+
+    @classmethod
+    def write(cls, engine: Engine, words: NDArray[Any], mask: Mask | None) -> "Opening":
+        if mask is not None and len(mask) > 1 and mask[0].any() and (mask[1] == mask[0]).all():
+            differs = (mask != mask[0]) | (mask & (words != words[0]))
+            if not differs.any():
+                return cls(EVERY_SLICE, write_exceptions(engine, words[:1], mask[:1]))
+        return cls(0, write_exceptions(engine, words, mask))
+
+    def of(self, mode: Mode) -> bytes:
+        return bytes([mode | self.flag]) + self.exceptions
 
 
 def write_exceptions(engine: Engine, words: NDArray[Any], mask: Mask | None) -> bytes:

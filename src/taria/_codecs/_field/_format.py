@@ -100,7 +100,7 @@ class Step(NamedTuple):
     pairs: Any = 1
     filter_bits: Any = 0
     samples: Any = 0
-    # The same in every row.
+    # The same in every row, but for a step that is finer on coarse levels.
     chunk_ny: Any = 1
     chunk_nx: Any = 1
     halo: Any = 0
@@ -108,7 +108,8 @@ class Step(NamedTuple):
     step_bits: Any = 0
     is_masked: Any = 0
     lanes: Any = GROUP
-    wants_levels: Any = 0
+    # In an encoder's pass, its `Coding.thrift`. In the last row, whether to give the levels.
+    option: Any = 0
 
 
 # After them come the offsets of the neighbours along each axis, and the filter's contexts.

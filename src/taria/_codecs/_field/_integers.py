@@ -4,10 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._levels import LEVEL_BITS, Grid, read_levels, write_levels
+from taria._codecs._field._grid import Grid
+from taria._codecs._field._levels import LEVEL_BITS, Coding
 from taria._codecs._field._planes import read_planes, write_planes
+from taria._codecs._field._predictors import read_predicted, write_smallest
 from taria._codecs._field._sample import Sample
-from taria._container import Cursor, varint
+from taria._codecs._field._words import read_signed, write_signed
+from taria._container import Cursor
 
 _WORD = np.dtype(np.uint64)
 _RESIDUAL_BITS = 14  # The predictor loses its sense of scale not far above this.
@@ -30,10 +33,9 @@ def write_integers(engine: Engine, grid: Grid, numbers: NDArray[np.int64], prese
     levels = grid.new_levels()
     np.subtract(numbers.reshape(-1) >> 8 * planes, base, levels[: grid.size], casting="unsafe")
     parts = [bytes([idle, planes]), write_signed(base)]
-    parts.append(write_levels(engine, grid, levels, 0, preset)[0])
+    parts.append(write_smallest(Coding(engine, preset), grid, levels)[1].data)
     if planes:
-        coded = numbers.reshape(-1) if grid.skipped is None else numbers[~grid.skipped]
-        parts.append(write_planes(engine, coded.view(_WORD), planes))
+        parts.append(write_planes(engine, grid.select(numbers).view(_WORD), planes))
     return b"".join(parts)
 
 
@@ -41,13 +43,13 @@ def read_integers(engine: Engine, cursor: Cursor, grid: Grid) -> NDArray[np.int6
     (idle, planes), base = cursor.take(2), read_signed(cursor)
     if idle > 63 or planes > 7:
         raise ValueError("an integer cannot have over 64 bits")
-    with read_levels(engine, cursor, grid) as (levels, _):
+    with read_predicted(engine, cursor, grid) as (levels, _):
         numbers = np.add(levels, base, dtype=np.int64).reshape(grid.shape)
     if planes:
         numbers <<= 8 * planes
-        coded = slice(None) if grid.skipped is None else ~grid.skipped.reshape(-1)
-        flat = numbers.reshape(-1)
-        flat[coded] |= read_planes(engine, cursor, flat[coded].size, _WORD, planes).view(np.int64)
+        numbers |= grid.spread(
+            read_planes(engine, cursor, grid.count, _WORD, planes).view(np.int64)
+        )
     if idle:
         numbers <<= idle
     return numbers
@@ -57,16 +59,3 @@ def _idle_bits(numbers: NDArray[np.int64]) -> int:
     """The low bits that are zero throughout, as in doubles that were once floats."""
     used = int(np.bitwise_or.reduce(numbers, axis=None))
     return (used & -used).bit_length() - 1 if used else 0
-
-
-def write_signed(number: int) -> bytes:
-    """Any int64, in two varints since one holds only 63 bits."""
-    folded = number << 1 ^ number >> 63
-    low, high = folded & (1 << 62) - 1, folded >> 62
-    return varint(low << 1 | bool(high)) + (varint(high) if high else b"")
-
-
-def read_signed(cursor: Cursor) -> int:
-    low = cursor.varint()
-    folded = low >> 1 | ((cursor.varint() & 3) << 62 if low & 1 else 0)
-    return folded >> 1 ^ -(folded & 1)

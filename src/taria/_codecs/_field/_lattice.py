@@ -1,4 +1,4 @@
-"""Between values and the integers that the module codes: the one place with floating point.
+"""Between values and the integers that the module codes.
 
 Decoding is an exact sum, one multiplication and one rounding to the dtype, so it gives the same
 bits on every machine.
@@ -8,24 +8,28 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._integers import read_integers, read_signed, write_integers, write_signed
-from taria._codecs._field._levels import (
-    LEVEL_BITS,
-    MOST_STEP_BITS,
-    Grid,
-    read_levels,
-    write_levels,
+from taria._codecs._field._grid import Coded, Grid
+from taria._codecs._field._integers import read_integers, write_integers
+from taria._codecs._field._levels import LEVEL_BITS, MAX_STEP_BITS, Coding
+from taria._codecs._field._predictors import Predictor, read_predicted, write_smallest
+from taria._codecs._field._words import (
+    is_float,
+    narrowed,
+    read_range,
+    read_signed,
+    write_range,
+    write_signed,
 )
-from taria._codecs._field._lossless import is_float
 from taria._container import Cursor, UnknownFeatureError
 
+Ends = tuple[float, float]
 # Up to here, float64's own rounding takes under a thousandth of the bound.
 MOST_STEPS_FROM_ZERO = 2.0**40
 MOST_STEPS_ACROSS = 2.0 ** (LEVEL_BITS - 1)
@@ -34,16 +38,18 @@ _BLOCK = 1 << 15  # Values, so that intermediates stay in the cache.
 SINGLE_REACH = 2.0**15  # In radii. Up to here, float32's rounding takes 1/256 of the bound.
 _PATCH_BITS = 24
 _UNIT_BITS = 7
-_WIDE, _CLIPPED, _SINGLE = 1, 2, 4  # Flags.
+_WIDE, _CLIPPED, _SINGLE, _RANGED = 1, 2, 4, 8  # Flags. The second is only read.
 
 
 @dataclass(frozen=True)
 class Lattice:
-    """Level n stands for (n + base) · unit."""
+    """Level n stands for (n + base) · unit, kept within the ends."""
 
+    dtype: np.dtype[Any]
     unit: float
     base: int
     step_bits: int
+    ends: Ends
     flags: int
 
     def to_levels(self, chunk: NDArray[Any], levels: NDArray[Any]) -> None:
@@ -53,27 +59,28 @@ class Lattice:
             np.multiply(chunk.reshape(-1)[part], 1 / self.unit, scaled, dtype=scaled.dtype)
             np.subtract(to_whole(scaled, scaled), self.base, levels[part], casting="unsafe")
 
-    def to_values(self, levels: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-        values = np.empty(levels.size, dtype)
+    def to_values(self, levels: NDArray[Any]) -> NDArray[Any]:
+        values = np.empty(levels.size, self.dtype)
         for part, scaled in self._blocks(levels.size):
             scaled[:] = levels[part]
             scaled += self.base
-            if dtype == scaled.dtype and not self.flags & _CLIPPED:
-                np.multiply(scaled, self.unit, values[part])
-                continue
             scaled *= self.unit
-            if not is_float(dtype):
+            if not is_float(self.dtype):
                 np.rint(scaled, scaled)
-            if self.flags & _CLIPPED:
-                scaled.clip(*_limits(dtype), scaled)
-            # Libraries differ on whether they round to bfloat16 in one step or two.
-            values[part] = scaled.astype(np.float32) if dtype.kind == "V" else scaled
+            if self.dtype == scaled.dtype:
+                scaled.clip(*self.ends, values[part])
+            else:
+                values[part] = narrowed(scaled.clip(*self.ends, scaled), self.dtype)
         return values
 
-    def nearest(self, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    def nearest(self, values: NDArray[Any]) -> NDArray[Any]:
         """What these would decode to, where a step is one level."""
         self.to_levels(values, levels := np.empty(values.size, np.int64))
-        return self.to_values(levels, dtype).reshape(values.shape)
+        return self.to_values(levels).reshape(values.shape)
+
+    def header(self) -> bytes:
+        unit = struct.pack(">Bd", self.flags, self.unit)[:5]
+        return unit + write_signed(self.base) + write_range(self.ends, self.dtype)
 
     def through(self, first: float) -> "Lattice":
         """The same points, numbered so that `first` has level 0."""
@@ -87,7 +94,7 @@ class Lattice:
             yield slice(start, stop), buffer[: stop - start]
 
 
-def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+def _limits(dtype: np.dtype[Any]) -> Ends:
     if is_float(dtype):
         return -float(ml_dtypes.finfo(dtype).max), float(ml_dtypes.finfo(dtype).max)
     return max(np.iinfo(dtype).min, -(2.0**62)), min(np.iinfo(dtype).max, 2.0**62)
@@ -121,49 +128,55 @@ def choose_radius(
     return min(radii, key=cost) if gaps.size else bound, False
 
 
-def write_lattice(
-    engine: Engine,
+class Quantized(NamedTuple):
+    """Values on a lattice: its levels as coded, and what predicted them unless they are wide."""
+
+    lattice: Lattice
+    levels: Coded
+    predictor: Predictor | None
+
+    @property
+    def data(self) -> bytes:
+        return self.lattice.header() + self.levels.data
+
+    def values(self, picks: slice = slice(None)) -> NDArray[Any]:
+        return self.lattice.to_values(self.levels.decoded[picks])
+
+
+def quantize(
+    coding: Coding,
     grid: Grid,
-    chunk: NDArray[Any],
+    values: NDArray[Any],
     lattice: Lattice,
-    preset: str,
-    *,
-    dtype: np.dtype[Any],
-    decode: bool,
-) -> tuple[bytes, NDArray[Any] | None]:
-    """The bytes, and on request the values that they decode to."""
-    header = struct.pack(">Bd", lattice.flags, lattice.unit)[:5] + write_signed(lattice.base)
-    decoded: NDArray[Any] | None
+    predictor: Predictor | None = None,
+) -> Quantized:
+    """With the given predictor, or else the best."""
     if lattice.flags & _WIDE:
-        lattice.to_levels(chunk, decoded := np.empty(grid.size, np.int64))
-        data = write_integers(engine, grid, decoded.reshape(grid.shape), preset)
-    else:
-        lattice.to_levels(chunk, levels := grid.new_levels())
-        data, decoded = write_levels(engine, grid, levels, lattice.step_bits, preset, decode=decode)
-    if not decode or decoded is None:
-        return header + data, None
-    return header + data, lattice.to_values(decoded, dtype).reshape(grid.shape)
+        lattice.to_levels(values, wide := np.empty(grid.size, np.int64))
+        data = write_integers(coding.engine, grid, grid.view(wide).copy(), coding.preset)
+        return Quantized(lattice, Coded(data, wide), None)
+    lattice.to_levels(values, levels := grid.new_levels())
+    coding = replace(coding, step_bits=lattice.step_bits, decode=True)
+    if predictor:
+        return Quantized(lattice, predictor(coding, grid, levels), predictor)
+    predictor, coded = write_smallest(coding, grid, levels)
+    return Quantized(lattice, coded, predictor)
 
 
-def fit_lattice(
-    first: float, extremes: tuple[float, float], radius: float, dtype: np.dtype[Any]
-) -> Lattice:
+def fit_lattice(first: float, extremes: Ends, radius: float, dtype: np.dtype[Any]) -> Lattice:
     """One that is finer than a step, so that a prediction is too."""
-    (low, high), (least, most) = extremes, _limits(dtype)
+    low, high = extremes
     steps, largest = (high - low) / (2 * radius), max(-low, high)
-    step_bits = min(max(_ROOMY_BITS - math.frexp(steps)[1], 0), MOST_STEP_BITS)
+    step_bits = min(max(_ROOMY_BITS - math.frexp(steps)[1], 0), MAX_STEP_BITS)
     is_single = dtype == np.float32 and largest <= SINGLE_REACH * radius and 1e-25 < radius < 1e25
     # The first term covers the unit's own rounding. The others grow with the distance from zero.
     safe = radius * (1 - 2.0**-20) - largest * (1.01 * 2.0**-23 if is_single else 2.0**-50)
     unit = _parse_unit(struct.pack(">d", math.ldexp(2 * safe, -step_bits))[:4])
-    is_clipped = not least < low - radius <= high + radius < most
-    flags = _WIDE * (steps > MOST_STEPS_ACROSS) | _CLIPPED * is_clipped | _SINGLE * is_single
-    return Lattice(unit, 0, step_bits, flags).through(first)
+    flags = _WIDE * (steps > MOST_STEPS_ACROSS) | _SINGLE * is_single | _RANGED
+    return Lattice(dtype, unit, 0, step_bits, extremes, flags).through(first)
 
 
-def fixed_lattice(
-    first: float, extremes: tuple[float, float], bound: float, dtype: np.dtype[Any]
-) -> Lattice:
+def fixed_lattice(first: float, extremes: Ends, bound: float, dtype: np.dtype[Any]) -> Lattice:
     """One whose points depend on the bound alone, and to the nearest of which each value goes."""
     if is_float(dtype):  # The multiples of a short number are mostly values of the dtype.
         fraction, exponent = math.frexp(2 * bound)
@@ -171,24 +184,22 @@ def fixed_lattice(
     else:
         unit = _parse_unit(struct.pack(">d", 2 * math.floor(bound) + 1.0)[:4])
     is_wide = (extremes[1] - extremes[0]) / unit > MOST_STEPS_ACROSS
-    return Lattice(unit, 0, 0, _CLIPPED | _WIDE * is_wide).through(first)
+    return Lattice(dtype, unit, 0, 0, extremes, _RANGED | _WIDE * is_wide).through(first)
 
 
 def read_lattice(engine: Engine, cursor: Cursor, grid: Grid, dtype: np.dtype[Any]) -> NDArray[Any]:
     flags, unit, base = cursor.take(1)[0], _parse_unit(cursor.take(4)), read_signed(cursor)
-    if flags & ~(_WIDE | _CLIPPED | _SINGLE):
+    if flags & ~(_WIDE | _CLIPPED | _SINGLE | _RANGED):
         raise UnknownFeatureError(f"the lattice flags {flags:#x} of the field codec")
     if flags & _SINGLE and dtype != np.float32:
         raise ValueError(f"the lattice does not suit {dtype}")
-
-    def to_values(levels: NDArray[Any], step_bits: int) -> NDArray[Any]:
-        lattice = Lattice(unit, base, step_bits, flags)
-        return lattice.to_values(levels.reshape(-1), dtype).reshape(grid.shape)
-
+    ends = read_range(cursor, dtype) if flags & _RANGED else None
+    ends = ends or (_limits(dtype) if flags & _CLIPPED else (-math.inf, math.inf))
+    lattice = Lattice(dtype, unit, base, 0, ends, flags)
     if flags & _WIDE:
-        return to_values(read_integers(engine, cursor, grid), 0)
-    with read_levels(engine, cursor, grid) as (levels, step_bits):
-        return to_values(levels, step_bits)
+        return grid.view(lattice.to_values(read_integers(engine, cursor, grid).reshape(-1)))
+    with read_predicted(engine, cursor, grid) as (levels, _):
+        return grid.view(lattice.to_values(levels))
 
 
 def _parse_unit(leading: bytes) -> float:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_DEPTH = 8  # Of payloads within payloads.
+EVERY_SLICE = 0x80  # Added to a mode whose exceptions are given for one slice, and hold for all.
 _SHORTEST_ROW = 32
 
 
@@ -22,6 +24,23 @@ class Mode(enum.IntEnum):
     EXACT = 5
     PALETTE = 6
     LATTICE = 7
+    SCALED = 8
+    POINTWISE = 9
+    DIFFERENCES = 10
+    # These do not.
+    DEFLATED = 11
+    SLICES = 12
+    COPIES = 13
+    SYMMETRIC = 14
+    ROWS = 15
+
+    @property
+    def has_exceptions(self) -> bool:
+        return Mode.EXCEPTIONS <= self <= Mode.DIFFERENCES
+
+    @property
+    def byte(self) -> bytes:
+        return bytes([self])
 
 
 class Layout(NamedTuple):

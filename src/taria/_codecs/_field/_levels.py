@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,92 +14,91 @@ from taria._codecs._field._buffers import (
     lanes_for,
     padded,
     read_stream,
-    rounded,
     write_stream,
 )
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._masks import Mask, pack_rows, words_in
-from taria._codecs._field._schedule import Level, Shape, make_plan
+from taria._codecs._field._grid import Coded, Grid
+from taria._codecs._field._schedule import Level, make_plan
 from taria._codecs._field._survey import survey
+from taria._codecs._field._words import read_signed, write_signed
 from taria._container import Cursor, UnknownFeatureError
 
-MOST_STEP_BITS = 5
+MAX_STEP_BITS = 5
 LEVEL_BITS = 29  # A level's size must stay below 2^this, so that sums of two cannot overflow.
-_OVERRUN = 2 * fmt.GROUP  # The kernels load whole vectors, past the end of the last row.
+Levels = NDArray[np.int32]  # From `Grid.new_levels`.
+# The first byte has the bits of the step in its low half, and in its high half one of these: a
+# preset's number; that plus ADJUSTED; or another predictor.
+ADJUSTED, BACKGROUND, SERIES = 4, 8, 9
 
 
 @dataclass(frozen=True)
-class Grid:
-    """The points to code. Skipped ones may hold anything, and decode to anything."""
+class Coding:
+    """How to code levels.
 
-    shape: Shape
-    skipped: Mask | None
+    Attributes:
+        finer: Each halves the step where only one point in 2^this is left, or fewer.
+        shift: Levels to take off the points that have the finest step. The others follow them
+            wherever the field is flat. The caller keeps it within what the finer step saves.
+        thrift: The squared error that one bit is worth, in 256ths of a squared step. Above 0, an
+            error may exceed half a step.
+        decode: Whether to give the levels that the bytes decode to.
+    """
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    engine: Engine
+    preset: str
+    step_bits: int = 0
+    finer: tuple[int, ...] = ()
+    shift: int = 0
+    thrift: int = 0
+    decode: bool = False
 
-    def new_levels(self) -> NDArray[np.int32]:
-        """Room for `write_levels`' input. Fill its first `size` elements."""
-        return np.empty(rounded(self.size + _OVERRUN), np.int32)
-
-    def first(self, values: NDArray[Any]) -> Any:
-        """The value that should get level 0."""
-        return values.flat[0 if self.skipped is None else self.skipped.argmin()]
-
-    def mask(self) -> NDArray[np.int16]:
-        if self.skipped is None:
-            return np.zeros(rounded(words_in(self.shape) + 1), np.int16)
-        return padded(pack_rows(self.skipped), spare=1)
-
-
-def choose_plan(
-    grid: Grid, levels: NDArray[np.int32], step_bits: int, preset: str
-) -> tuple[tuple[Level, ...], NDArray[np.int32]]:
-    found = survey(levels[: grid.size].reshape(grid.shape), grid.skipped, step_bits)
-    coded = grid.size - (0 if grid.skipped is None else np.count_nonzero(grid.skipped))
-    lanes = lanes_for(grid.size, found.bits * coded)
-    return found.levels, _plan(grid, found.levels, preset, step_bits, lanes)
+    def lead(self, kind: int) -> bytes:
+        return bytes([(kind << 4) | self.step_bits])
 
 
-def write_levels(
-    engine: Engine,
-    grid: Grid,
-    levels: NDArray[np.int32],
-    step_bits: int,
-    preset: str,
-    *,
-    decode: bool = False,
-) -> tuple[bytes, NDArray[np.int32] | None]:
-    """The bytes, and on request the levels that they decode to."""
-    pyramid, plan = choose_plan(grid, levels, step_bits, preset)
-    header = bytes([plan[0, _column("preset")] << 4 | step_bits, *(each.code for each in pyramid)])
-    plan[:, _column("wants_levels")] = decode
-    for lanes in (int(plan[0, _column("lanes")]), fmt.MOST_LANES):
+def write_levels(coding: Coding, grid: Grid, levels: Levels) -> Coded:
+    found = survey(grid.view(levels), grid.skipped, coding.step_bits)
+    plan = _plan(coding, grid, found.levels)
+    if coding.shift:
+        finest = plan[:, _column("step_bits")] == plan[:, _column("step_bits")].min()
+        z, y, x = plan[finest][-1, _STRIDES]
+        levels = levels.copy()
+        grid.view(levels)[::z, ::y, ::x] -= coding.shift
+    if offset := int(grid.first(levels)):  # The pyramid starts from level 0.
+        levels = levels - offset
+    header = coding.lead(kind := list(fmt.PRESETS).index(coding.preset))
+    if offset or coding.finer:
+        finer = bytes([len(coding.finer), *coding.finer])
+        header = coding.lead(kind + ADJUSTED) + write_signed(offset) + finer
+    header += bytes(each.code for each in found.levels)
+    for lanes in (lanes_for(grid.size, found.bits * grid.count), fmt.MOST_LANES):
         plan[:, _column("lanes")] = lanes
-        with engine.call("encode", levels, grid.mask(), plan) as (stream, length, decoded):
+        with coding.engine.call("encode", levels, grid.mask(), plan) as (stream, length, decoded):
             if (words := length.read()[0]) >= 0:
                 data = header + write_stream(lanes, stream.borrow(words))
-                return data, decoded.read(grid.size) if decode else None
+                return Coded(data, decoded.borrow(grid.size) + offset if coding.decode else None)
     raise OverflowError("the levels take more than 32 bits each")
 
 
 @contextmanager
 def read_levels(
-    engine: Engine, cursor: Cursor, grid: Grid
-) -> Iterator[tuple[NDArray[np.int32], int]]:
-    """The levels, which are only lent, and the bits of their step."""
-    preset, step_bits = divmod(cursor.take(1)[0], 16)
-    if preset >= len(fmt.PRESETS):
-        raise UnknownFeatureError(f"preset {preset} of the field codec")
-    if step_bits > MOST_STEP_BITS:
-        raise ValueError("the step is too large")
-    pyramid = _read_pyramid(cursor, grid.shape)
-    lanes, words = read_stream(cursor)
-    plan = _plan(grid, pyramid, list(fmt.PRESETS)[preset], step_bits, lanes)
+    engine: Engine, cursor: Cursor, grid: Grid, kind: int, step_bits: int
+) -> Iterator[Levels]:
+    """The levels, which are only lent. The first byte has been read."""
+    offset, finer = 0, b""
+    if kind & ADJUSTED:
+        kind, offset = kind - ADJUSTED, read_signed(cursor)
+        finer = cursor.take(cursor.take(1)[0])
+    if kind >= len(fmt.PRESETS):
+        raise UnknownFeatureError(f"preset {kind} of the field codec")
+    if abs(offset) >> 31 or any(bits > 62 for bits in finer):
+        raise ValueError("the levels are adjusted too far")
+    coding = Coding(engine, list(fmt.PRESETS)[kind], step_bits, tuple(finer), decode=True)
+    plan = _plan(coding, grid, _read_pyramid(cursor, grid.shape))
+    plan[:, _column("lanes")], words = read_stream(cursor)
     with engine.call("decode", padded(words, spare=1), grid.mask(), plan) as (levels, length):
         check_consumed(words, length.read())
-        yield levels.borrow(grid.size), step_bits
+        yield levels.borrow(grid.size) + offset if offset else levels.borrow(grid.size)
 
 
 def _read_pyramid(cursor: Cursor, shape: tuple[int, ...]) -> tuple[Level, ...]:
@@ -114,15 +112,15 @@ def _read_pyramid(cursor: Cursor, shape: tuple[int, ...]) -> tuple[Level, ...]:
     return tuple(pyramid)
 
 
-def _column(name: str) -> int:
-    return fmt.Step._fields.index(name)
+_column = fmt.Step._fields.index
+_STRIDES = slice(_column("z_stride"), _column("x_stride") + 1)
 
 
-def _plan(
-    grid: Grid, pyramid: tuple[Level, ...], preset: str, step_bits: int, lanes: int
-) -> NDArray[np.int32]:
-    plan = make_plan(grid.shape, pyramid, preset).copy()
-    own = {"step_bits": step_bits, "is_masked": grid.skipped is not None, "lanes": lanes}
-    for name, number in (own | {"wants_levels": 1}).items():
-        plan[:, _column(name)] = number
+def _plan(coding: Coding, grid: Grid, pyramid: tuple[Level, ...]) -> NDArray[np.int32]:
+    plan = make_plan(grid.shape, pyramid, coding.preset).copy()
+    sparsity = plan[:, _STRIDES].prod(axis=1, dtype=np.int64)
+    halvings = sum(sparsity >= (1 << bits) for bits in coding.finer)
+    plan[:, _column("step_bits")] = np.maximum(coding.step_bits - halvings, 0)
+    plan[:, _column("is_masked")] = grid.skipped is not None
+    plan[:-1, _column("option")], plan[-1, _column("option")] = coding.thrift, coding.decode
     return plan

@@ -10,7 +10,6 @@ from numpy.random import Generator
 
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._encode import encode
-from taria._codecs._field._layout import Layout
 from taria._codecs._field._model._weights import checked, pack
 from taria._container import Settings as ChunkSettings
 from taria._container import is_number
@@ -55,10 +54,9 @@ def record(
     sizes: dict[str, list[int]] = {name: [] for name in recorders}
     with np.errstate(all="ignore"):
         for field, bound in examples:
-            chunk = Layout.of(field.shape).arrange(field)
             for name, recorder in recorders.items():
                 settings = ChunkSettings(bound=bound, preset=name)
-                sizes[name].append(len(encode(recorder, chunk, settings, measure=False)[0]))
+                sizes[name].append(len(encode(recorder, field, settings, decode=False).data))
     return {name: (recorder.take(), sizes[name]) for name, recorder in recorders.items()}
 
 

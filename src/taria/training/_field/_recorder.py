@@ -111,7 +111,7 @@ class Recorder(Engine):
 
     def _record(self, plan: NDArray[Any], table: NDArray[Any], bits: int) -> None:
         steps = [fmt.Step(*row[: fmt.Z_OFFSETS]) for row in plan.tolist()]
-        preset, unit = list(fmt.PRESETS.values())[steps[0].preset], 2.0 ** -steps[0].step_bits
+        preset = list(fmt.PRESETS.values())[steps[0].preset]
         total = np.count_nonzero(table[0])
         for step in (step for step in steps if step.kind >= 0):
             coded = step.origin + np.flatnonzero(table[0, step.origin :][: step.symbols])
@@ -120,7 +120,10 @@ class Recorder(Engine):
             )
             if not count:
                 continue
-            rows = table[:, self._rng.choice(coded, count, replace=False)]
+            rows, unit = (
+                table[:, self._rng.choice(coded, count, replace=False)],
+                2.0**-step.step_bits,
+            )
             features, terms = np.split(rows[3:].T, [preset.widths[0]], axis=1)
             # Ratios are averaged geometrically, so a small stream counts as much as a large one.
             weight = coded.size / count / (bits + total / 8 + 8000)

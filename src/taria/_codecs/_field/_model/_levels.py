@@ -8,7 +8,7 @@ from taria import lang as kl
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._format import Step
 from taria._codecs._field._model import _stream
-from taria._codecs._field._model._bits import Crew, lanes, put, variable
+from taria._codecs._field._model._bits import Crew, clamp, lanes, log2, put, variable
 from taria._codecs._field._model._fit import fit
 from taria._codecs._field._model._predict import (
     FLAG_BITS,
@@ -31,7 +31,7 @@ from taria._codecs._field._model._pyramid import (
 from taria._codecs._field._model._rans import Tables
 from taria._codecs._field._model._stream import Entries, Heads, Lasts
 from taria._codecs._field._model._weights import Weights
-from taria.lang import Ref, Value, i16, i32
+from taria.lang import Ref, Value, i16, i32, u32
 
 _LANES_AT = Step._fields.index("lanes")
 _FIRST_ACTIVITY = 6 * ONE << FLAG_BITS
@@ -47,12 +47,11 @@ def encode_levels(
 ) -> tuple[Array, Array, Array]:
     """A stream, its length, and if the plan wants them the levels that it decodes to."""
     pyramid, contexts, symbols = begin(plan, mask)
+    known = *weights.networks, weights.tables[1], levels, mask
     for step in range(1, fmt.STEPS):
         symbols = fit(plan, levels, mask, pyramid, symbols, step=step)
         observe(plan, levels, mask, symbols, pyramid, step=step)
-        pyramid, contexts, symbols = quantize(
-            plan, *weights.networks, levels, mask, pyramid, contexts, symbols, step=step
-        )
+        pyramid, contexts, symbols = quantize(plan, *known, pyramid, contexts, symbols, step=step)
     words, heads = write_symbols(plan, *weights.tables, levels, symbols, contexts)
     return *_stream.pack(plan, words, heads, lanes_at=_LANES_AT), collect(plan, mask, pyramid)
 
@@ -104,6 +103,7 @@ def quantize(
     plan: Plan,
     best: _Best,
     fast: _Fast,
+    entries: Entries,
     levels: kl.In[i32, "n"],
     mask: kl.In[i16, "words"],
     pyramid: kl.InOut[i32, 2, "cells"],
@@ -121,11 +121,32 @@ def quantize(
             starts = run.row.neighbours(plan, step, preset.pairs)
             for cell, guess in predictions(run, starts, filter, preset, weights, mask, pyramid):
                 error = run.row.read_levels(levels, cell) - guess.mean
-                residual = error + (1 << own.step_bits >> 1) >> own.step_bits
+                residual = _round(own, entries, error, guess.context)
                 settle(run, cell, pyramid, guess, residual, filter[fmt.GAIN])
                 put(contexts, run.symbol(cell), guess.context, run.room(cell))
                 put(symbols, run.symbol(cell), residual, run.room(cell))
             run.fill_halos(pyramid)
+
+
+def _round(step: Step, entries: Ref, error: Value, context: Value) -> Value:
+    """To the nearest step; or one nearer to zero, if the bits saved are worth the squared error."""
+    nearest = variable((error + (1 << step.step_bits >> 1)) >> step.step_bits)
+    with kl.when(step.option > 0):
+        size, sign = abs(nearest.value), clamp(nearest.value, -1, 1)
+
+        def likelihood(residual: Value) -> Value:
+            token = kl.minimum(kl.cast(u32, (residual << 1) ^ (residual >> 31)), fmt.ESCAPE)
+            table = context & ((1 << fmt.TABLE_BITS) - 1)
+            entry = entries.reshape(entries.size)[table * fmt.TOKENS + kl.cast(i32, token)]
+            return log2(kl.cast(i32, kl.cast(u32, entry) >> 16) + 1)
+
+        saved = likelihood(nearest.value - sign) - likelihood(nearest.value)
+        # The error grows by this many squared steps, in levels. A level stands for its middle.
+        added = abs(2 * error + 1) - ((2 * size - 1) << step.step_bits)
+        is_worth = (added << (fmt.LOG_BITS + 8 - step.step_bits)) < saved * step.option
+        is_plain = (size > 0) & (context >> fmt.TABLE_BITS == 0)
+        nearest.value -= kl.select(is_worth & is_plain, sign, 0)
+    return nearest.value
 
 
 @kl.kernel(guarded=False)
@@ -237,7 +258,7 @@ def collect(
 ) -> None:
     """The finest level in the chunk's order. The plan's last step, which is idle, describes it."""
     crew, last = Crew.for_points(levels.size), read_step(plan, fmt.STEPS - 1)
-    whole_rows = last._replace(slices=last.nz * last.wants_levels, rows=last.ny, width=last.nx)
+    whole_rows = last._replace(slices=last.nz * last.option, rows=last.ny, width=last.nx)
     for run in own_runs(crew, whole_rows):
         for column in run.cells():
             merged = merge_halves(pyramid, VALUES, run.row.start, last.half, column)

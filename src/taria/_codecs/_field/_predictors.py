@@ -1,0 +1,56 @@
+"""The three ways to predict levels: the pyramid, a background under it, or along a series."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from taria._codecs._field._background import find_background, read_background
+from taria._codecs._field._engine import Engine
+from taria._codecs._field._grid import Coded, Grid
+from taria._codecs._field._levels import (
+    BACKGROUND,
+    MAX_STEP_BITS,
+    SERIES,
+    Coding,
+    Levels,
+    read_levels,
+    write_levels,
+)
+from taria._codecs._field._series import find_series, read_series
+from taria._container import Cursor
+
+Predictor = Callable[[Coding, Grid, Levels], Coded]
+
+
+def write_smallest(coding: Coding, grid: Grid, levels: Levels) -> tuple[Predictor, Coded]:
+    """A sample says which predictors are worth a trial. `fast` tries only the pyramid."""
+    trials: list[tuple[Predictor, Coded]] = [(write_levels, write_levels(coding, grid, levels))]
+    if coding.preset == "best":
+        values, bits = grid.view(levels), 8 * len(trials[0][1].data)
+        for find in (find_background, find_series):
+            if predictor := find(grid, values, coding.step_bits, bits):
+                trials.append((predictor, predictor(coding, grid, levels)))
+    return min(trials, key=lambda trial: len(trial[1].data))
+
+
+@contextmanager
+def read_predicted(
+    engine: Engine, cursor: Cursor, grid: Grid, *, is_nested: bool = False
+) -> Iterator[tuple[Levels, int]]:
+    """The levels, which are only lent, and the bits of their step."""
+    kind, step_bits = divmod(cursor.take(1)[0], 16)
+    if step_bits > MAX_STEP_BITS:
+        raise ValueError("the step is too large")
+
+    def read_part(part: Grid) -> Levels:
+        with read_predicted(engine, cursor, part, is_nested=True) as (levels, _):
+            return part.view(levels).copy()
+
+    if kind == SERIES:
+        yield read_series(engine, cursor, grid) << step_bits, step_bits
+    elif kind == BACKGROUND:
+        if is_nested:
+            raise ValueError("a background has a background")
+        yield read_background(cursor, grid, read_part), step_bits
+    else:
+        with read_levels(engine, cursor, grid, kind, step_bits) as levels:
+            yield levels, step_bits

@@ -1,0 +1,149 @@
+"""Turning a ratio into the tightest absolute bound that reaches it, by coding with trial bounds."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from taria._container import label
+from taria._workflows._plan import Plan
+from taria._workflows._request import Bound, Kind, Request
+from taria.errors import ArgumentError
+
+_MIN_BUDGET = 512  # Bytes. Beside larger arrays, one with less stays exact.
+_SAMPLED_SLABS = 4
+_MAX_TRIALS = 14
+_TOLERANCE = 0.01  # Of the size, or of the bound.
+
+
+class Array(NamedTuple):
+    """`sizes` gives the stored and the raw bytes of one slab in so many."""
+
+    plan: Plan
+    settled: Callable[[Plan], Plan]
+    sizes: Callable[[Plan, int], tuple[int, int]]
+
+    @property
+    def raw(self) -> int:
+        return self.plan.entry.nbytes
+
+    @property
+    def ratio(self) -> float | None:
+        asked = self.plan.asked
+        return asked.size if asked and asked.kind == Kind.RATIO else None
+
+    def within(self, bound: float) -> Plan:
+        return replace(self.plan, asked=Bound(bound))
+
+
+def meet_ratios(arrays: Sequence[Array], request: Request, header_bytes: int) -> list[Plan]:
+    """Each array meets its own ratio. Those that are not named also make up for the header and
+    for the arrays that stay exact, so that one ratio holds for the whole file.
+    """
+    plans, usual = [each.plan for each in arrays], request.bounds.get(None)
+    names = {str(name).removeprefix("/") for name in request.bounds if name is not None}
+    named = [
+        n for n, plan in enumerate(plans) if (plan.entry.name or "").removeprefix("/") in names
+    ]
+    groups = [([n], ratio) for n in named if (ratio := arrays[n].ratio)]
+    if usual and usual.kind == Kind.RATIO:
+        groups.append((sorted(set(range(len(arrays))) - set(named)), usual.size))
+    total = sum(each.raw for each in arrays)
+    for members, ratio in groups:
+        group = [arrays[n] for n in members]
+        if raw := sum(each.raw for each in group):
+            met = _meet(group, ratio, header_bytes * raw / total)
+        else:
+            met = [each.within(0) if each.ratio else each.plan for each in group]
+        for n, plan in zip(members, met, strict=True):
+            plans[n] = plan
+    return plans
+
+
+def _meet(arrays: list[Array], ratio: float, header_bytes: float) -> list[Plan]:
+    largest = max((each.raw for each in arrays if each.ratio), default=0)
+    plans = [
+        replace(each.plan, asked=None, why_exact="too small for the ratio")
+        if each.ratio and each.raw < min(_MIN_BUDGET * ratio, largest / 16 or 1)
+        else each.plan
+        for each in arrays
+    ]
+    exact = [each._replace(plan=p) for each, p in zip(arrays, plans, strict=True) if not p.asked]
+    fixed = header_bytes + sum(each.sizes(each.plan, 1)[0] for each in exact)
+    exact_raw = sum(each.raw for each in exact)
+    if (
+        not (lossy_raw := sum(each.raw for each in arrays) - exact_raw)
+        and exact_raw < ratio * fixed
+    ):
+        raise _out_of_reach("what stays exact", ratio, exact_raw / fixed)
+    limits = []
+    for n, array in ((n, each) for n, each in enumerate(arrays) if plans[n].asked):
+        share = array.raw / lossy_raw
+        budget = array.raw / ratio - share * max(fixed - exact_raw / ratio, 0)
+        bound, size = _tightest(array, math.floor(budget))
+        plans[n] = array.within(bound)
+        if size > budget:
+            beside = (array.raw + share * exact_raw) / (size + share * fixed)
+            limits.append((min(array.raw / size, beside), label(array.plan.entry.name)))
+    if limits:
+        most, subject = min(limits)
+        raise _out_of_reach(subject + ", with what stays exact," * bool(exact), ratio, most)
+    return plans
+
+
+def _out_of_reach(subject: str, ratio: float, most: float) -> ArgumentError:
+    unit = 10.0 ** (math.floor(math.log10(most)) - 2)
+    return ArgumentError(
+        f"{subject} cannot reach a ratio of {ratio:g}; the most is {most // unit * unit:g}",
+        hint="ask for that or less. NaN, fill values, coordinates and integers beside floats "
+        "always take their room",
+    )
+
+
+def _tightest(array: Array, budget: int) -> tuple[float, int]:
+    """A bound and its size. If none keeps the budget, it is the loosest that means anything."""
+    loosest = min(array.settled(array.plan).settings.bound * array.plan.scale, 1e300)
+    # A long array is first searched in a sample, so that few passes go over all of it.
+    stride = sum(1 for _ in array.plan.slabs()) // _SAMPLED_SLABS
+    bound = loosest / 1000
+    for every in (stride, 1) if stride > 1 else (1,):
+
+        def size_at(bound: float, every: int = every) -> int:
+            stored, raw = array.sizes(replace(array.within(bound), measure=False), every)
+            return stored * array.raw // raw
+
+        may_be_exact = every == stride or stride <= 1 or not bound
+        if may_be_exact and ((size := size_at(0)) <= budget or not loosest):
+            bound = 0
+        else:
+            values = math.prod(array.plan.entry.shape)
+            bound, size = _search(size_at, budget, bound or loosest / 1000, loosest, values)
+    return bound, size
+
+
+def _search(
+    size_at: Callable[[float], int], budget: int, bound: float, loosest: float, values: int
+) -> tuple[float, int]:
+    """Secant steps on logarithms. A size need not fall with every step, so trials decide."""
+    aim = math.log(max(budget * (1 - _TOLERANCE / 2), 1))
+    fits: tuple[float, int] | None = None
+    fails: tuple[float, int] | None = None
+    for trial in itertools.count():
+        if (size := size_at(bound)) <= budget:
+            fits = bound, size
+        else:
+            fails = bound, size
+        if not fits and bound >= loosest:
+            break
+        is_narrow = fits and fails and fits[0] <= fails[0] * (1 + _TOLERANCE)
+        if fits and (is_narrow or fits[1] >= budget * (1 - _TOLERANCE) or trial >= _MAX_TRIALS):
+            return fits
+        if fits and fails:
+            share = (math.log(fails[1]) - aim) / math.log(fails[1] / fits[1])
+            bound = fails[0] * (fits[0] / fails[0]) ** min(max(share, 0.15), 0.85)
+        else:
+            # Doubling a bound saves a bit for each value, or less than half of a small file.
+            slope = min(values / (8 * math.log(2) * size), 0.8) / (1 + trial / 2)
+            bound = min(bound * math.exp(min(max((math.log(size) - aim) / slope, -9), 9)), loosest)
+    return bound, size
