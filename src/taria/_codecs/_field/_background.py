@@ -22,11 +22,28 @@ Matrix = NDArray[np.float64]
 _MAX_RANK, _WEIGHT_BITS, _MAP_BITS = 16, 20, 28
 _RANKS = 1, 2, 3, 4, 6, 8, 12, 16
 _MIN_SLICES, _MIN_PLACES = 8, 256
-_SURVEYED, _FITTED = 192, 1536  # Places.
-_SURVEYED_SLICES = 128
+_SURVEYED, _FITTED = 128, 1024  # Places.
+_SURVEYED_SLICES = 96
 _OCTAVES = 0, 0, 0, 1, 1, 2, 3, 4  # Of the spacing around a place.
-_MIN_SAVING = 0.02  # That an estimate must promise, for a trial.
+_FITTED_VALUES = 1 << 17
+# The share of the bits that an estimate must promise for a trial, and to end the search.
+_MIN_SAVING, _SURE_SAVING = 0.025, 0.05
+_LEAST_BITS = 0.05  # For each point, that even a flat field takes.
 _BLOCK = 1 << 16  # Values, so that intermediates stay in the cache.
+
+
+class Split(NamedTuple):
+    """Levels as a background, which is coded, and the rest."""
+
+    data: bytes
+    background: NDArray[np.int32]
+    rest: Levels
+
+    def write(self, coding: Coding, grid: Grid) -> Coded:
+        data, decoded = write_levels(coding, grid, self.rest)
+        if coding.decode:
+            grid.view(decoded)[...] += self.background
+        return Coded(self.data + data, decoded)
 
 
 @dataclass(frozen=True)
@@ -37,26 +54,30 @@ class Background:
     basis: Matrix
 
     def __call__(self, coding: Coding, grid: Grid, levels: Levels) -> Coded:
+        split = self.split(coding, grid, levels)
+        return split.write(coding, grid) if split else write_levels(coding, grid, levels)
+
+    def split(self, coding: Coding, grid: Grid, levels: Levels) -> Split | None:
+        """None if the maps would be too large for exact sums."""
         stack = _centred(grid, grid.view(levels), self.axis)
         weights_grid, maps_grid = _grids(grid, self.axis, rank := self.basis.shape[1])
-        # A weight needs as many bits as its map has steps.
+        # A weight needs two more bits than its map has steps.
         steps = np.abs(self.basis.T @ stack[:, :: stack.shape[1] // 512 | 1]).mean(axis=1)
         fewest = (len(stack).bit_length() + 5) // 2
-        bits = np.clip(np.frexp(steps)[1] + 1 - coding.step_bits, fewest, _WEIGHT_BITS)
+        bits = np.clip(np.frexp(steps)[1] + 2 - coding.step_bits, fewest, _WEIGHT_BITS)
         weights = np.rint(np.ldexp(self.basis.T, bits[:, None]))
         # Errors in the maps spread over all slices, so the maps can share the field's step.
         maps = np.linalg.pinv(np.ldexp(weights, -bits[:, None]).T) @ stack
         if np.abs(maps).max() >= 2 ** (_MAP_BITS - 1):
-            return write_levels(coding, grid, levels)
+            return None
         parts = [
             _write(Coding(coding.engine, coding.preset), weights_grid, weights),
             _write(replace(coding, shift=0, decode=True), maps_grid, np.rint(maps)),
         ]
         background = _product(grid, self.axis, weights, bits, parts[1].decoded)
-        rest = _write(coding, grid, grid.view(levels) - background)
+        np.subtract(grid.view(levels), background, grid.view(rest := grid.new_levels()))
         header = coding.lead(BACKGROUND) + bytes([self.axis, rank, *bits])
-        decoded = (grid.view(rest.decoded) + background).reshape(-1) if coding.decode else None
-        return Coded(b"".join([header, *(part.data for part in (*parts, rest))]), decoded)
+        return Split(header + parts[0].data + parts[1].data, background, rest)
 
 
 def read_background(cursor: Cursor, grid: Grid, read_part: Callable[[Grid], Levels]) -> Levels:
@@ -111,22 +132,23 @@ class _Estimate(NamedTuple):
     rank: int
 
 
-def find_background(grid: Grid, values: Levels, step_bits: int, bits: int) -> Background | None:
-    """One that may well take fewer than so many bits."""
-    axes = [
-        axis
-        for axis, slices in enumerate(grid.shape)
-        if slices >= _MIN_SLICES and grid.size // slices >= max(_MIN_PLACES, slices // 2)
-    ]
-    best = max((_estimate(grid, values, axis, step_bits, bits) for axis in axes), default=None)
-    if best is None or best.saving < _MIN_SAVING:
+def find_background(grid: Grid, values: Levels, step_bits: int) -> Background | None:
+    """One that is worth a trial."""
+    best = _Estimate(0, 0, 0)
+    for axis, slices in enumerate(grid.shape):
+        is_stack = slices >= _MIN_SLICES and grid.size // slices >= max(_MIN_PLACES, slices // 2)
+        if is_stack and best.saving < _SURE_SAVING:
+            best = max(best, _estimate(grid, values, axis, step_bits))
+    if best.saving < _MIN_SAVING:
         return None
-    detail, _ = _detail(grid, values, best.axis, _FITTED, step_bits)
-    rank = min(best.rank, detail.shape[1] // 4)
-    return Background(best.axis, _principal(detail, rank)) if rank else None
+    places = min(max(_FITTED_VALUES // grid.shape[best.axis], _SURVEYED), _FITTED)
+    detail, _ = _detail(grid, values, best.axis, places, step_bits)
+    if not (rank := min(best.rank, detail.shape[1] // 4)):
+        return None
+    return Background(best.axis, _principal(detail, rank))
 
 
-def _estimate(grid: Grid, values: Levels, axis: int, step_bits: int, bits: int) -> _Estimate:
+def _estimate(grid: Grid, values: Levels, axis: int, step_bits: int) -> _Estimate:
     """A basis is fitted to half of a sample of places, and judged on the other half."""
     detail, shares = _detail(grid, values, axis, _SURVEYED, step_bits, _SURVEYED_SLICES)
     if shares.size < _SURVEYED // 8:
@@ -148,7 +170,7 @@ def _estimate(grid: Grid, values: Levels, axis: int, step_bits: int, bits: int) 
     best = _Estimate(-1, axis, 0)
     for rank in (rank for rank in _RANKS if rank <= len(maps)):
         saved = plain - cost(detail - basis[:, :rank] @ maps[:rank]) - sides[rank - 1]
-        if (saving := round(saved / max(plain, bits / grid.count), 3)) > best.saving:
+        if (saving := round(saved / max(plain, _LEAST_BITS), 3)) > best.saving:
             best = _Estimate(saving, axis, rank)
         elif rank > 2 * best.rank:
             break
@@ -168,15 +190,16 @@ def _detail(
     taps = centres[:, None] + np.array([[-1], [0], [1]]) * spacings[:, None]
     first = (grid.shape[axis] - (slices := min(slices or grid.size, grid.shape[axis]))) // 2
 
-    def around(array: NDArray[Any]) -> NDArray[Any]:
-        return np.moveaxis(array, axis, 0)[first : first + slices, taps[0, :, None], taps[1]]
+    strides = [math.prod(grid.shape[n + 1 :]) for n in range(3)]
+    along = np.arange(first, first + slices)[:, None, None] * strides.pop(axis)
+    positions = along + (taps[0, :, None] * strides[0] + taps[1] * strides[1]).reshape(9, -1)
 
     down, across = np.where(sizes > 2, [-0.5, 1, -0.5], [0, 1, 0])
-    detail = np.kron(down, across) / (1 << step_bits) @ around(values).reshape(slices, 9, -1)
+    detail = np.kron(down, across) / (1 << step_bits) @ values.take(positions)
     shares = 3.0**-octaves / np.bincount(octaves)[octaves]
     if grid.skipped is None:
         return detail, shares
-    is_whole = ~around(grid.skipped).any(axis=(0, 1, 2))
+    is_whole = ~grid.skipped.take(positions).any(axis=(0, 1))
     return detail[:, is_whole], shares[is_whole]
 
 

@@ -4,139 +4,157 @@ Where a field is flat to within the bound, whole regions take on the error of a 
 At the end of its range, as around a plume, only errors of one sign are left.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._grid import Grid
-from taria._codecs._field._lattice import Ends, Quantized, quantize
+from taria._codecs._field._lattice import Ends, Lattice, Quantized, quantize
 from taria._codecs._field._levels import Coding, write_levels
 from taria._codecs._field._series import Series
-from taria._codecs._field._words import narrowed
+from taria._codecs._field._words import is_float, narrowed, widened
 
-# The mean error that is let pass: as a share of the bound, and of the mean of values of one sign.
-_OF_BOUND, _OF_MEAN = 0.025, 0.02
-_SAMPLES = 1 << 14
+# The mean error to aim at: as a share of the bound, and of the mean of values of one sign. Twice
+# as much is let pass once the cheap remedies are spent.
+_OF_BOUND, _OF_MEAN = 0.02, 0.02
+_SAMPLES = 1 << 13
 _FINER = 6, 6  # One point in 64 gets a quarter of the step. The rest of its bound is free to use.
-_MAX_TRIALS = 5
+_MAX_TRIALS = 4
+
+
+class _Trial(NamedTuple):
+    quantized: Quantized
+    bias: float  # As a share of the bound.
 
 
 class Balance:
-    """The mean error of a chunk, from a sample; or from all of it, if its total is at stake."""
+    """The mean error of a chunk, from a sample. That is the larger, the less error is let pass."""
 
     def __init__(self, grid: Grid, values: NDArray[Any], ends: Ends, bound: float) -> None:
-        stride = grid.size // _SAMPLES | 1
-        while math.gcd(stride, grid.size) > 1:
-            stride += 2
-        self._grid, self._values, self._bound = grid, values, bound
-        self._pick(stride)
-        self.tolerance = _OF_BOUND + 2 / math.sqrt(max(self._own.size, 1))
-        if (ends[0] >= 0 or ends[1] <= 0) and _OF_MEAN * self._size() < 2 * self.tolerance:
-            self._pick(1)
-            self.tolerance = min(self.tolerance, _OF_MEAN * self._size())
+        self._grid, self._values, self._ends, self._bound = grid, values, ends, bound
+        self._pick(_SAMPLES)
+        self._tolerance = _OF_BOUND + 1.5 / math.sqrt(max(self._own.size, 1))
+        # A sample can miss most of a sparse field's total, or overstate it.
+        if (ends[0] >= 0 or ends[1] <= 0) and abs(self._own_mean) < 20:
+            tolerance = _OF_MEAN * abs(self._mean(grid.select(values)))
+            if tolerance < self._tolerance:
+                self._tolerance = tolerance
+                self._pick(_SAMPLES + min(2 / max(tolerance, 1e-9) ** 2, grid.size))
 
-    def bias(self, quantized: Quantized) -> float:
-        """As a share of the bound."""
-        return self._mean(self._decoded(quantized)) - self._mean(self._own)
-
-    def search(self, first: Quantized, coding: Coding) -> Quantized:
-        """Code the chunk again until its errors cancel, if they do not. The bound still holds."""
-        if abs(bias := self.bias(first)) <= self.tolerance or first.lattice.step_bits < 3:
-            return first
-        is_series = isinstance(first.predictor, Series)
-        trials = [first, *[self._as_series(first, coding)] * is_series]
-        if not self._is_fair(trials[-1]):
-            trials += self._shifted(first, coding, bias)
-        if not (is_series or any(map(self._is_fair, trials))):
-            trials.append(self._as_series(first, coding))
-        if not self._is_fair(best := min(trials, key=lambda trial: abs(self.bias(trial)))):
-            return next(filter(self._is_fair, map(self.lift, trials)), best)
-        return best
+    def quantize(self, coding: Coding, lattice: Lattice) -> Quantized:
+        """Code the chunk, again if need be, until its errors cancel. The bound still holds."""
+        if lattice.step_bits < 3:  # With so many steps in its range, no field is flat.
+            return quantize(coding, self._grid, self._values, lattice)
+        trials: list[_Trial] = []
+        for trial in self._trials(coding, lattice):
+            if abs(trial.bias) <= self._tolerance * (1.25 if trials else 1):
+                return trial.quantized
+            trials.append(trial)
+        trials.sort(key=lambda trial: abs(trial.bias))
+        fair = filter(self._is_fair, itertools.chain(trials, map(self._lift, trials)))
+        best = next(fair, None) or self._lift(self._as_series(coding, lattice, Series()))
+        return best.quantized
 
     def centre(self, quantized: Quantized) -> Quantized:
         """For a chunk with no bound on its largest error: move the lattice as a whole."""
         for _ in range(_MAX_TRIALS):
-            if abs(bias := self.bias(quantized)) <= self.tolerance:
+            if abs((trial := self._judge(quantized)).bias) <= self._tolerance:
                 break
-            lattice = quantized.lattice
+            if self._can_lift(trial):
+                return self._lift(trial).quantized
+            lattice, bias = quantized.lattice, trial.bias
             levels = round(bias * self._bound / lattice.unit) or int(math.copysign(1, bias))
-            if self._can_lift(quantized, bias):
-                return self.lift(quantized)
             quantized = quantized._replace(lattice=replace(lattice, base=lattice.base - levels))
         return quantized
 
-    def lift(self, quantized: Quantized) -> Quantized:
-        """Move one end of the range inwards, by less than the bound, until the errors cancel.
-
-        It costs nothing, but values at that end, such as zeros, no longer come back exactly.
-        """
-        bias, lattice = self.bias(quantized), quantized.lattice
-        if self._is_fair(quantized) or not self._can_lift(quantized, bias):
-            return quantized
-        side, ends = int(bias > 0), list(lattice.ends)
-        decoded, near, far = self._decoded(quantized), 0.0, -math.copysign(self._bound, bias)
-        for _ in range(24):
-            ends[side] = lattice.ends[side] + (near + far) / 2
-            is_short = (self._mean(decoded.clip(ends[0], ends[1])) > self._mean(self._own)) == side
-            near, far = ((near + far) / 2, far) if is_short else (near, (near + far) / 2)
-        ends[side] = float(narrowed(np.array(lattice.ends[side] + near), lattice.dtype))
-        if not (abs(ends[side] - lattice.ends[side]) < self._bound and ends[0] <= ends[1]):
-            return quantized
-        return quantized._replace(lattice=replace(lattice, ends=(ends[0], ends[1])))
-
-    def _is_fair(self, quantized: Quantized) -> bool:
-        """A search aims at half of this."""
-        return abs(self.bias(quantized)) <= 2 * self.tolerance
-
-    def _shifted(self, first: Quantized, coding: Coding, bias: float) -> Iterator[Quantized]:
-        predictor = write_levels if isinstance(first.predictor, Series) else first.predictor
-        high = (3 << first.lattice.step_bits) // 8
-        low, shift = -high, round(math.copysign(high / 4, bias))
-        for _ in range(_MAX_TRIALS):
-            own = replace(coding, finer=_FINER, shift=shift)
-            yield (trial := quantize(own, self._grid, self._values, first.lattice, predictor))
-            low, high = (shift + 1, high) if (bias := self.bias(trial)) > 0 else (low, shift - 1)
-            if abs(bias) <= self.tolerance or low > high:
+    def _trials(self, coding: Coding, lattice: Lattice) -> Iterator[_Trial]:
+        """Secant steps on the shift. A chunk that lies at an end of its range starts with one."""
+        high = (3 << lattice.step_bits) // 8
+        low, first, predictor = -high, high // 4, None
+        shares = (np.mean(abs(self._own - end) < self._bound) for end in self._ends)
+        shift = first * int(np.dot([share > 0.6 for share in shares], [1, -1]))
+        last: tuple[int, float] | None = None
+        for _ in range(1 + _MAX_TRIALS):
+            own = replace(coding, finer=_FINER, shift=shift) if shift or last else coding
+            quantized = quantize(own, self._grid, self._values, lattice, predictor)
+            yield (trial := self._judge(quantized))
+            if isinstance(predictor := quantized.predictor, Series):
+                yield (trial := self._as_series(coding, lattice, predictor))
+                if self._is_fair(self._lift(trial)):
+                    return
+                predictor = write_levels
+            elif own.finer:
+                low, high = (shift + 1, high) if trial.bias > 0 else (low, shift - 1)
+            if low > high:
                 return
-            # Small shifts are the cheap ones, so the search leans towards them.
-            near, far = sorted((low, high), key=abs)
-            shift = 0 if low < 0 < high else round(near + (far - near) / 3)
+            change = math.copysign(first, trial.bias)
+            if last and (fall := (last[1] - trial.bias) * (shift - last[0])) > 0:
+                change = trial.bias * (shift - last[0]) ** 2 / fall
+            last, shift = (shift, trial.bias), min(max(round(shift + change), low), high)
 
-    def _as_series(self, first: Quantized, coding: Coding) -> Quantized:
+    def _as_series(self, coding: Coding, lattice: Lattice, series: Series) -> _Trial:
         """A series rounds each value to fixed points, so where those lie decides the bias."""
-        lattice = first.lattice
         lattice.to_levels(self._own, levels := np.empty(self._own.size, np.int64))
         (levels, counts), step = np.unique(levels, return_counts=True), 1 << lattice.step_bits
 
         def cost(phase: int) -> tuple[float, float]:
             points = ((levels - phase + step // 2) & -step) + phase
             mean = (lattice.to_values(points) / np.float64(self._bound) * counts).sum()
-            bias = abs(mean / self._own.size - self._mean(self._own))
+            bias = abs(mean / self._own.size - self._own_mean)
             crowds = np.add.reduceat(counts, np.unique(points, return_index=True)[1])
-            return max(bias, self.tolerance), -round((crowds * np.log2(crowds)).sum())
+            return max(bias, self._tolerance), -round((crowds * np.log2(crowds)).sum())
 
         moved = replace(lattice, base=lattice.base + min(range(step), key=cost))
-        series = first.predictor if isinstance(first.predictor, Series) else Series()
-        return quantize(coding, self._grid, self._values, moved, series)
+        return self._judge(quantize(coding, self._grid, self._values, moved, series))
 
-    def _can_lift(self, quantized: Quantized, bias: float) -> bool:
-        end = quantized.lattice.ends[bias > 0]
-        return bool(np.mean(self._decoded(quantized) == end) > 2 * abs(bias))
+    def _lift(self, trial: _Trial) -> _Trial:
+        """Move one end of the range inwards, by less than the bound, until the errors cancel.
 
-    def _pick(self, stride: int) -> None:
-        grid, values, self._picks = self._grid, self._values, slice(None, None, stride)
-        self._coded = slice(None) if grid.skipped is None else ~grid.skipped.ravel()[self._picks]
-        self._own = values.reshape(-1)[self._picks][self._coded].astype(np.float64)
+        It costs nothing, but values at that end, such as zeros, no longer come back exactly.
+        """
+        if self._is_fair(trial) or not self._can_lift(trial):
+            return trial
+        lattice, side = trial.quantized.lattice, int(trial.bias > 0)
+        end, inwards = lattice.ends[side], -math.copysign(1, trial.bias)
+        # Moved by d, the end adds d - gap to each value whose gap from it is less than d.
+        gaps = np.sort((self._decoded(trial.quantized).astype(np.float64) - end) * inwards)
+        gaps, lacking = gaps[gaps < self._bound], abs(trial.bias) * self._bound * self._own.size
+        distance = ((lacking + gaps.cumsum()) / np.arange(1, gaps.size + 1)).min()
+        ends = list(lattice.ends)
+        ends[side] = float(narrowed(np.array(end + inwards * distance), lattice.dtype))
+        if not (abs(ends[side] - end) < self._bound and ends[0] <= ends[1]):
+            return trial
+        lifted = replace(lattice, ends=(ends[0], ends[1]))
+        return self._judge(trial.quantized._replace(lattice=lifted))
 
-    def _decoded(self, quantized: Quantized) -> NDArray[np.float64]:
-        return quantized.values(self._picks)[self._coded].astype(np.float64)
+    def _can_lift(self, trial: _Trial) -> bool:
+        end = trial.quantized.lattice.ends[trial.bias > 0]
+        return bool(np.mean(self._decoded(trial.quantized) == end) > 2 * abs(trial.bias))
 
-    def _size(self) -> float:
-        return abs(self._mean(self._own))
+    def _is_fair(self, trial: _Trial) -> bool:
+        return abs(trial.bias) <= 2 * self._tolerance
 
-    def _mean(self, values: NDArray[np.float64]) -> float:
-        return float(values.sum()) / self._bound / max(values.size, 1)
+    def _judge(self, quantized: Quantized) -> _Trial:
+        return _Trial(quantized, self._mean(self._decoded(quantized)) - self._own_mean)
+
+    def _pick(self, count: float) -> None:
+        grid, stride = self._grid, int(self._grid.size / count) | 1
+        while math.gcd(stride, grid.size) > 1:  # Or it would keep to a few columns.
+            stride += 2
+        self._picks: Any = slice(None, None, stride)
+        if grid.skipped is not None:
+            self._picks = np.flatnonzero(~grid.skipped.reshape(-1)[::stride]) * stride
+        self._own = self._values.reshape(-1)[self._picks]
+        self._own = self._own if is_float(self._own.dtype) else self._own.astype(np.float64)
+        self._own_mean = self._mean(self._own)
+
+    def _decoded(self, quantized: Quantized) -> NDArray[Any]:
+        return widened(quantized.values(self._picks))
+
+    def _mean(self, values: NDArray[Any]) -> float:
+        return float(values.sum(dtype=np.float64)) / self._bound / max(values.size, 1)

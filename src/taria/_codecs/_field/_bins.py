@@ -16,7 +16,7 @@ Numbers = NDArray[np.signedinteger]
 # A table has 31 tokens. If there are more bins, its last one passes a number on to another table.
 _OWN_TOKENS, _MAX_TABLES = fmt.ESCAPE - 1, 4
 _MAX_BINS = _OWN_TOKENS * _MAX_TABLES + 1
-_SPLITS = 240
+_SPLITS = 160
 _BIN_BITS, _TABLE_BITS = 24, 1600  # What each adds to the header.
 _QUANTILES = 48
 
@@ -134,7 +134,9 @@ def _join(bins: list[_Bin]) -> list[_Bin]:
         more = []
         for _ in range(_OWN_TOKENS + (table == 0)):
             more.append((options := least[:-1, None] + bits).argmin(axis=0))
-            least[1:] = options[more[-1], np.arange(len(bins))]
+            before, least[1:] = least[-1], options[more[-1], np.arange(len(bins))]
+            if least[-1] == before < np.inf:  # Another bin would cost more than it saves.
+                break
         if least[-1] + _TABLE_BITS >= best:
             break
         starts, best = starts + more, least[-1]

@@ -24,7 +24,6 @@ from taria._container import Settings
 
 _BOUNDS = 1e-290, 1e290  # Within these, a lattice's unit and its inverse are ordinary floats.
 _LARGEST_INTEGER = 2.0**47  # That float64 arithmetic brings back to within a hair.
-_CLEAR_PLATEAU = 8
 
 
 def write_bounded(
@@ -38,8 +37,9 @@ def write_bounded(
     sample = Sample(chunk, outer.skipped)
     write = partial(_write, engine, outer, chunk, sample, bound, settings, decode=decode)
     coded = write(plateau := sample.plateau(bound))
-    # A plateau that stands out by only a few steps may not be worth its mask.
-    is_doubtful = plateau is not None and sample.plateau(_CLEAR_PLATEAU * bound) is None
+    # A ragged plateau that stands out by only a few steps may not be worth its mask.
+    is_doubtful = plateau is not None and sample.plateau(8 * bound) is None
+    is_doubtful = is_doubtful and sample.plateau(bound, max_edges=0.04) is None
     if is_doubtful and settings.preset == "best" and coded and (other := write(None)):
         return smallest(coded, other)
     return coded
@@ -85,8 +85,7 @@ def _write(
         bound = min(bound, 2 * largest or bound)  # More would gain nothing, and look absurd.
         radius, is_safe = _lattice.choose_radius(bound, largest, sample.values, dtype)
         lattice = _lattice.fit_lattice(first, ends, radius, dtype)
-        quantized = quantize(coding, grid, values, lattice)
-        quantized = Balance(grid, values, ends, bound).search(quantized, coding)
+        quantized = Balance(grid, values, ends, bound).quantize(coding, lattice)
 
     head = opening.of(Mode.LATTICE) + quantized.data
     may_miss = not is_safe or settings.keep_extremes or settings.missing.reaches(*ends)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from taria._codecs._field import _format as fmt
 from taria._container import Cursor, varint
 from taria.errors import StreamError
+from taria.runtime import empty
 
 _LANE_BYTES = 8192  # A lane wastes five, so more lanes would cost more than a GPU gains.
 
@@ -19,7 +20,7 @@ def rounded(size: int) -> int:
 
 
 def padded(array: NDArray[Any], spare: int = 0) -> NDArray[Any]:
-    result = np.empty(rounded(array.size + spare), array.dtype)
+    result = empty(rounded(array.size + spare), array.dtype)
     result[: array.size], result[array.size :] = array.reshape(-1), 0
     return result
 

@@ -12,13 +12,14 @@ from taria._codecs._field._deflate import write_deflated
 from taria._codecs._field._differences import write_differences
 from taria._codecs._field._engine import Engine
 from taria._codecs._field._exceptions import Opening
+from taria._codecs._field._find_repeats import find_repeat
 from taria._codecs._field._grid import Coded, Grid, smallest, union
 from taria._codecs._field._layout import MAX_DEPTH, Layout, Mode
 from taria._codecs._field._lossless import write_exact, write_palette
 from taria._codecs._field._masks import Mask, write_mask
 from taria._codecs._field._planes import plane_parts
 from taria._codecs._field._pointwise import round_mantissas, write_pointwise
-from taria._codecs._field._repeats import find_repeat, write_repeat
+from taria._codecs._field._repeats import write_repeat
 from taria._codecs._field._rows import has_unlike_rows, write_rows
 from taria._codecs._field._sample import Sample
 from taria._codecs._field._scaled import find_scale, write_scaled

@@ -12,6 +12,7 @@ from taria._codecs._field import _format as fmt
 from taria._codecs._field._buffers import padded, rounded
 from taria._codecs._field._masks import Mask, pack_rows, words_in
 from taria._container import Settings, Shape
+from taria.runtime import empty
 
 _OVERRUN = 2 * fmt.GROUP  # The kernels load whole vectors, past the end of the last row.
 
@@ -58,7 +59,7 @@ class Grid:
 
     def new_levels(self) -> NDArray[np.int32]:
         """Room for a predictor's input. Fill its `view`."""
-        return np.empty(rounded(self.size + _OVERRUN), np.int32)
+        return empty(rounded(self.size + _OVERRUN), np.int32)
 
     def view(self, levels: NDArray[Any]) -> NDArray[Any]:
         return levels[: self.size].reshape(self.shape)

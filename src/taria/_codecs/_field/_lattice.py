@@ -139,7 +139,7 @@ class Quantized(NamedTuple):
     def data(self) -> bytes:
         return self.lattice.header() + self.levels.data
 
-    def values(self, picks: slice = slice(None)) -> NDArray[Any]:
+    def values(self, picks: Any = slice(None)) -> NDArray[Any]:
         return self.lattice.to_values(self.levels.decoded[picks])
 
 

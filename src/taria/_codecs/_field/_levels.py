@@ -62,10 +62,10 @@ def write_levels(coding: Coding, grid: Grid, levels: Levels) -> Coded:
     if coding.shift:
         finest = plan[:, _column("step_bits")] == plan[:, _column("step_bits")].min()
         z, y, x = plan[finest][-1, _STRIDES]
-        levels = levels.copy()
+        levels = np.add(levels, 0, grid.new_levels())
         grid.view(levels)[::z, ::y, ::x] -= coding.shift
     if offset := int(grid.first(levels)):  # The pyramid starts from level 0.
-        levels = levels - offset
+        levels = np.subtract(levels, offset, levels if coding.shift else grid.new_levels())
     header = coding.lead(kind := list(fmt.PRESETS).index(coding.preset))
     if offset or coding.finer:
         finer = bytes([len(coding.finer), *coding.finer])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from taria._codecs._field._background import find_background, read_background
 from taria._codecs._field._engine import Engine
@@ -23,13 +24,23 @@ Predictor = Callable[[Coding, Grid, Levels], Coded]
 
 def write_smallest(coding: Coding, grid: Grid, levels: Levels) -> tuple[Predictor, Coded]:
     """A sample says which predictors are worth a trial. `fast` tries only the pyramid."""
-    trials: list[tuple[Predictor, Coded]] = [(write_levels, write_levels(coding, grid, levels))]
-    if coding.preset == "best":
-        values, bits = grid.view(levels), 8 * len(trials[0][1].data)
-        for find in (find_background, find_series):
-            if predictor := find(grid, values, coding.step_bits, bits):
-                trials.append((predictor, predictor(coding, grid, levels)))
-    return min(trials, key=lambda trial: len(trial[1].data))
+    if coding.preset != "best":
+        return write_levels, write_levels(coding, grid, levels)
+    predictor, coded = _write_as_field(coding, grid, levels)
+    series = find_series(grid, grid.view(levels), coding.step_bits, 8 * len(coded.data))
+    if series and len((other := series(coding, grid, levels)).data) < len(coded.data):
+        return series, other
+    return predictor, coded
+
+
+def _write_as_field(coding: Coding, grid: Grid, levels: Levels) -> tuple[Predictor, Coded]:
+    """`fast` judges a background, as two of its runs take less time than one of `best`."""
+    background = find_background(grid, grid.view(levels), coding.step_bits)
+    if background and (split := background.split(coding, grid, levels)):
+        quick = replace(coding, preset="fast", decode=False)
+        if len(split.write(quick, grid).data) < len(write_levels(quick, grid, levels).data):
+            return background, split.write(coding, grid)
+    return write_levels, write_levels(coding, grid, levels)
 
 
 @contextmanager

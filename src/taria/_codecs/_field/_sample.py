@@ -33,7 +33,7 @@ class Sample:
         usual = _quantile(apart, 0.6)
         return any(2 * _quantile(each, 0.6) < usual for each in self._differences)
 
-    def plateau(self, bound: float) -> Any:
+    def plateau(self, bound: float, max_edges: float = 0.2) -> Any:
         """A value that fills whole regions, and stands out from their surroundings; or None."""
         values, counts = self._histogram
         if not values.size or counts.max() < max(_COMMON * self._own.size, 16):
@@ -41,7 +41,7 @@ class Sample:
         value = values[counts.argmax()]
         jumps = np.abs(self._all[1:, self._all[0] == value] - value)
         jumps = jumps[jumps > 0]
-        if jumps.size * 5 > counts.max() * len(self._all[1:]):
+        if jumps.size > max_edges * counts.max() * len(self._all[1:]):
             return None
         if jumps.size and _quantile(jumps, 0.5) < 2 * bound:
             return None
