@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from taria._codecs._field._blas import one_blas_thread
 from taria._codecs._field._grid import Coded, Grid
 from taria._codecs._field._levels import BACKGROUND, Coding, Levels, write_levels
 from taria._codecs._field._sample import scattered_points
@@ -57,6 +58,7 @@ class Background:
         split = self.split(coding, grid, levels)
         return split.write(coding, grid) if split else write_levels(coding, grid, levels)
 
+    @one_blas_thread()
     def split(self, coding: Coding, grid: Grid, levels: Levels) -> Split | None:
         """None if the maps would be too large for exact sums."""
         stack = _centred(grid, grid.view(levels), self.axis)
@@ -103,6 +105,7 @@ def _write(coding: Coding, grid: Grid, values: NDArray[Any]) -> Coded:
     return write_levels(coding, grid, levels)
 
 
+@one_blas_thread()
 def _product(
     grid: Grid, axis: int, weights: NDArray[Any], bits: NDArray[Any], maps: Levels
 ) -> Levels:
@@ -132,6 +135,7 @@ class _Estimate(NamedTuple):
     rank: int
 
 
+@one_blas_thread()
 def find_background(grid: Grid, values: Levels, step_bits: int) -> Background | None:
     """One that is worth a trial."""
     best = _Estimate(0, 0, 0)
