@@ -1,4 +1,4 @@
-"""Error-bounded compression beside SZ3 and SPERR: size, time, and a plot of size against error.
+"""Error-bounded compression beside its peers: size, time, and a plot of size against error.
 
     python benchmarks/fields.py FIELDS [--rounds 7] [--plot docs/size-against-error.svg]
                                 [--headline docs/headline.svg]
@@ -15,11 +15,13 @@ import numpy as np
 from contest import Contestant, Result, geometric_mean, load_fields, pin_to_one_core, race
 
 import taria
-from taria.evaluation._peers import Array, sperr, sz3
+from taria.evaluation._peers import Array, rounded_pcodec, sperr, sz3
 from taria.targets import Target, get_target
 
 BOUNDS = 1e-2, 1e-3, 1e-4
 PLOTTED_BOUNDS = 10 ** np.linspace(-1.5, -5, 8)
+PEERS = {"SZ3": sz3, "SPERR": sperr, "pcodec": rounded_pcodec}
+SHORT_AXIS = 4
 Case = dict[str, Result]
 
 
@@ -35,11 +37,16 @@ def line_up(field: Array, share: float, target: Target) -> dict[str, Contestant]
     for each in own.values():
         restored = each.decode(each.encode())
         np.testing.assert_allclose(restored.astype(float), field.astype(float), rtol=0, atol=bound)
-    return own | {"SZ3": Contestant(*sz3(field, bound)), "SPERR": Contestant(*sperr(field, bound))}
+    # A short last axis, such as xyz, may suit a peer better as the first.
+    forms = [field, *[np.moveaxis(field, -1, 0)] * (field.shape[-1] <= SHORT_AXIS)]
+    return own | {
+        name: min((Contestant(*peer(form, bound)) for form in forms), key=Contestant.size)
+        for name, peer in PEERS.items()
+    }
 
 
 def summarize(label: str, cases: list[Case]) -> None:
-    for preset, peers, rival in (("best", ("SZ3", "SPERR"), "SPERR"), ("fast", ("SZ3",), "SZ3")):
+    for preset, peers, rival in (("best", tuple(PEERS), "SPERR"), ("fast", ("SZ3",), "SZ3")):
         gains = [min(case[peer].size for peer in peers) / case[preset].size for case in cases]
         own, other = np.array([(case[preset].seconds, case[rival].seconds) for case in cases]).T
         times = f"{own.sum() / other.sum():.2f}× | {geometric_mean(own / other):.2f}×"
@@ -67,6 +74,10 @@ def print_tables(fields: dict[str, Array], results: dict[str, list[Case]]) -> No
     print(f"| Encode / decode, MB/s | {' | '.join(f'{a:.0f} / {b:.0f}' for a, b in speeds)} |")
 
 
+def label_of(name: str) -> str:
+    return {"pcodec": "Rounding, pcodec"}.get(name, name) if name in PEERS else f"Taria, {name}"
+
+
 def pyplot() -> Any:
     import matplotlib.pyplot as plt
 
@@ -75,16 +86,16 @@ def pyplot() -> Any:
 
 
 def plot_headline(fields: dict[str, Array], target: Target, path: Path) -> None:
-    colours = {"best": "C0", "fast": "#8fbbda", "SZ3": "C1", "SPERR": "C2"}
+    colours = {"best": "C0", "fast": "#8fbbda", "SZ3": "C1", "SPERR": "C2", "pcodec": "C4"}
     figure, panels = pyplot().subplots(
-        1, len(BOUNDS), figsize=(8, 1.7), sharey=True, layout="tight"
+        1, len(BOUNDS), figsize=(8, 1.9), sharey=True, layout="tight"
     )
     for panel, share in zip(panels, BOUNDS, strict=True):
         cases = [(field.nbytes, line_up(field, share, target)) for field in fields.values()]
         ratios = [geometric_mean([n / each[name].size() for n, each in cases]) for name in colours]
-        labels = [f"Taria, {name}" if name.islower() else name for name in colours]
+        labels = [label_of(name) for name in colours]
         panel.bar_label(panel.barh(labels, ratios, color=colours.values()), fmt="%.1f", padding=2)
-        panel.set(title=f"Error under {100 * share:g}% of the range", xticks=[], ylim=(3.5, -0.5))
+        panel.set(title=f"Error under {100 * share:g}% of the range", xticks=[], ylim=(4.5, -0.5))
         panel.margins(x=0.18)
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     figure.supxlabel(f"Compression ratio: the geometric mean of {len(fields)} real fields", size=9)
@@ -93,15 +104,16 @@ def plot_headline(fields: dict[str, Array], target: Target, path: Path) -> None:
 
 def plot(fields: dict[str, Array], target: Target, path: Path) -> None:
     plt = pyplot()
-    styles = {"best": "C0o-", "fast": "C0.:", "SZ3": "C1s-", "SPERR": "C2^-"}
-    rows = -(-len(fields) // 3)
-    figure, panels = plt.subplots(rows, 3, figsize=(9, 2.5 * rows), sharex=True, layout="tight")
+    styles = {"best": "C0o-", "fast": "C0.:", "SZ3": "C1s-", "SPERR": "C2^-", "pcodec": "C4v-"}
+    rows = -(-len(fields) // 4)
+    figure, panels = plt.subplots(rows, 4, figsize=(11, 2.3 * rows), sharex=True, layout="tight")
     for panel, (title, field) in zip(panels.flat, fields.items(), strict=False):
         line_ups = [line_up(field, share, target) for share in PLOTTED_BOUNDS]
         for name, style in styles.items():
             bits = [8 * each[name].size() / field.size for each in line_ups]
-            label = f"Taria, {name}" if name.islower() else name
-            panel.loglog(PLOTTED_BOUNDS, bits, style, label=label, markersize=3, linewidth=1)
+            panel.loglog(
+                PLOTTED_BOUNDS, bits, style, label=label_of(name), markersize=3, linewidth=1
+            )
         panel.set_title(title)
         panel.minorticks_off()
         ticks = [tick for tick in 2.0 ** np.arange(-6, 5) if min(bits) / 3 < tick < 1.5 * max(bits)]

@@ -1,4 +1,4 @@
-"""Lossless compression beside its peers: bf16 weights and ZipNN; fields, blosc2 and pcodec.
+"""Lossless compression beside its peers: bf16 weights and ZipNN; fields and three others.
 
     python benchmarks/lossless.py FIELDS WEIGHTS.safetensors [--rounds 5]
 
@@ -6,6 +6,7 @@ Contestants take turns on one core. docs/benchmarks.md says how to install the p
 """
 
 import argparse
+import zlib
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,13 @@ def blosc2_on(field: NDArray[Any]) -> Contestant:
     return min((contestant(*filters) for filters in ways), key=Contestant.size)
 
 
+def zlib_on(field: NDArray[Any]) -> Contestant:
+    """With or without shuffle. Shuffling is not timed."""
+    forms = field.tobytes(), field.reshape(-1, 1).view(np.uint8).T.tobytes()
+    ways = (Contestant(partial(zlib.compress, form), zlib.decompress) for form in forms)
+    return min(ways, key=Contestant.size)
+
+
 def pcodec_on(field: NDArray[Any]) -> Contestant:
     encode = partial(pcodec.standalone.simple_compress, field.reshape(-1), pcodec.ChunkConfig())
     return Contestant(encode, pcodec.standalone.simple_decompress)
@@ -68,14 +76,16 @@ def print_table(title: str, cases: list[tuple[int, dict[str, Contestant]]], roun
     """Each case is its size in bytes, and its contestants."""
     sizes = np.array([size for size, _ in cases])
     results = [race(contestants, rounds) for _, contestants in cases]
-    print(f"\n| {title} | Ratio | Encode, MB/s | Decode, MB/s | Both, over Taria's time |")
-    print("|---|---|---|---|---|")
+    print(f"\n| {title} | Ratio | Best case | Encode, MB/s | Decode, MB/s | Both, over Taria's |")
+    print("|---|---|---|---|---|---|")
+    first = np.array([next(iter(each.values())).size for each in results])
     own = sum(next(iter(each.values())).seconds for each in results)
     for name in results[0]:
         stored, encoding, decoding = np.array([each[name] for each in results]).T
         speeds = " | ".join(f"{sizes.sum() / t.sum() / 1e6:.0f}" for t in (encoding, decoding))
         both = (encoding.sum() + decoding.sum()) / own
-        print(f"| {name} | {geometric_mean(sizes / stored):.3f} | {speeds} | {both:.2f}× |")
+        ratios = f"{geometric_mean(sizes / stored):.3f} | {max(first / stored):.3f}×"
+        print(f"| {name} | {ratios} | {speeds} | {both:.2f}× |")
 
 
 def main() -> None:
@@ -98,6 +108,7 @@ def main() -> None:
         "Taria, `fast`": partial(taria_on, preset="fast"),
         "blosc2": blosc2_on,
         "pcodec": pcodec_on,
+        "zlib": zlib_on,
     }
     cases = [(a.nbytes, {name: make(a) for name, make in makers.items()}) for a in fields]
     print_table("Fields", cases, options.rounds)

@@ -78,12 +78,16 @@ def _waves(side: int) -> NDArray[np.float32]:
 
 
 def _record_field(module: Module) -> list[Call]:
-    """A field with a mask reaches the predictor and the mask's coder, and noise the bytes'."""
+    """A field with a mask reaches the predictor and the mask's coder, and noise the bytes'.
+
+    A bound on the RMS error reaches the rounding that weighs bits against error.
+    """
     codec, field = FieldCodec(module), _waves(_FIELD_SIDE)
     codec._engine = recorder = _Recorder(module)
     field[field > 0.8] = np.nan
     noise = np.random.default_rng(0).standard_normal(field.size).astype(np.float16)
     chunks: list[tuple[Any, Settings]] = [(field, Settings(bound=1e-3)), (noise, Settings())]
+    chunks.append((field[:40, :50].copy(), Settings(rms=3e-3, preset="fast")))
     for chunk, settings in chunks:
         codec.decode(codec.encode(chunk, settings)[0], chunk.shape, chunk.dtype)
     return recorder.calls

@@ -77,8 +77,8 @@ def sz3(field: Array, bound: float) -> Peer:
     return min((peer(*form, each) for form in forms for each in algorithms), key=Peer.size)
 
 
-def sperr(field: Array, bound: float) -> Peer:
-    """It crashes on NaN, and overflows on a fill value of 1e20."""
+def sperr(field: Array, bound: float, mode: str = "pwe") -> Peer:
+    """It crashes on NaN, and overflows on a fill value of 1e20. Its other mode is "psnr"."""
     try:
         from imagecodecs import sperr_decode, sperr_encode
     except ImportError:
@@ -86,7 +86,7 @@ def sperr(field: Array, bound: float) -> Peer:
     if (field := _plain(field)).ndim < 2:
         raise CannotCodeError("it takes two or three dimensions")
     values, mask_bytes = next(_without_holes(field), (field, 0))
-    return Peer(partial(sperr_encode, values, bound, "pwe"), sperr_decode, mask_bytes)
+    return Peer(partial(sperr_encode, values, bound, mode), sperr_decode, mask_bytes)
 
 
 def rounded_pcodec(field: Array, bound: float) -> Peer:

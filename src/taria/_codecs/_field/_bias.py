@@ -143,7 +143,7 @@ class Balance:
         return _Trial(quantized, self._mean(self._decoded(quantized)) - self._own_mean)
 
     def _pick(self, count: float) -> None:
-        grid, stride = self._grid, int(self._grid.size / count) | 1
+        grid, stride = self._grid, int(self._grid.count / count) | 1
         while math.gcd(stride, grid.size) > 1:  # Or it would keep to a few columns.
             stride += 2
         self._picks: Any = slice(None, None, stride)
