@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
+import zarr
 from field_support import FLOATS, assert_in_range, noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +17,8 @@ from trz_support import assert_fails_cleanly, assert_same, smooth, succeed, weat
 import taria
 from taria.codecs import Reader
 from taria.errors import ArgumentError
+from taria.integrations.xarray import zarr_encoding
+from taria.integrations.zarr import TariaCodec
 
 
 @st.composite
@@ -164,7 +168,6 @@ def test_the_command_takes_one_of_each_kind(cli):
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])
 @pytest.mark.parametrize("option", ["--ratio 2", "--psnr 50", "--pointwise 1e-2"])
 def test_a_dataset_keeps_its_coordinates_and_its_holes(cli, suffix, option):
-    xr = pytest.importorskip("xarray")
     dataset = weather()
     dataset.to_netcdf("in.nc") if suffix == ".nc" else dataset.to_zarr("in.zarr", zarr_format=2)
     assert "kept exact" in succeed(cli, f"compress in{suffix} {option}")
@@ -200,12 +203,10 @@ def test_a_packed_variable_takes_no_pointwise_bound(cli):
     assert_fails_cleanly(cli, "compress in.nc --pointwise packed=1e-2", "add_offset")
 
 
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 @pytest.mark.parametrize("write_once", [False, True])
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_pointwise_bound_in_zarr(tmp_path, version, write_once):
-    xr, zarr = pytest.importorskip("xarray"), pytest.importorskip("zarr")
-    from taria.integrations.xarray import zarr_encoding
-
     a = (np.exp(smooth(60, 70) / 9) * np.sign(smooth(60, 70) + 50)).astype(np.float32)
     a[5] = 0
     dataset = xr.Dataset({"a": (("y", "x"), a)})
@@ -221,8 +222,5 @@ def test_a_pointwise_bound_in_zarr(tmp_path, version, write_once):
 
 @pytest.mark.parametrize("name", ["psnr", "ratio"])
 def test_a_zarr_chunk_refuses_what_needs_the_whole_array(name):
-    pytest.importorskip("zarr")
-    from taria.integrations.zarr import TariaCodec
-
     with pytest.raises(ArgumentError, match=f"(?s)takes no {name}.*abs_error"):
         TariaCodec(**{name: 50})

@@ -66,6 +66,14 @@ def test_the_file_is_that_of_a_single_process(cli, cluster, name):
     assert (tasks_run(cluster) > before).all()
 
 
+@pytest.mark.parametrize("option", ["--ratio 1.5", "--psnr 50", "--pointwise 1e-2"])
+def test_so_is_it_for_the_other_bounds(cli, cluster, option):
+    np.save("a.npy", RAMP)
+    succeed(cli, f"compress a.npy {option} -o alone.trz")
+    succeed(cli, f"compress a.npy {option} --scheduler {cluster.scheduler.address}")
+    assert Path("a.trz").read_bytes() == Path("alone.trz").read_bytes()
+
+
 def test_workers_that_cannot_see_the_file_are_sent_its_values(cli, cluster, monkeypatch):
     np.save("a.npy", RAMP)
     monkeypatch.setattr(_cluster, "_fingerprint", lambda path: os.getpid())

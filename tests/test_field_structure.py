@@ -1,17 +1,21 @@
 """Structure other than smoothness: stacks of time steps, repeats, lists and decimals."""
 
 import zlib
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
+import xarray as xr
 from field_support import FLOATS, blobs, noise, round_trip
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import FIELDS, require
 from trz_support import assert_same, smooth
 
 import taria
 from taria._codecs._field._layout import Mode
 from taria._container import Archive
+from taria.evaluation._peers import rounded_pcodec, sperr, sz3
 
 
 def rough(*shape, dtype=np.float32):
@@ -128,6 +132,10 @@ def test_atoms_cost_their_distance_from_their_molecule():
     assert 8 * size(a, 0.05) / a.size < 1.03 * ideal
 
 
+def require_pcodec():
+    require("peers", find_spec("pcodec"), "pcodec is not installed")
+
+
 def samples():
     rng, n = np.random.default_rng(0), 40_000
     columns = rng.normal(size=n // 4), rng.uniform(0, 99, n // 4), np.arange(n // 4) / 100
@@ -154,7 +162,9 @@ def samples():
 
 @pytest.mark.parametrize("name", samples())
 def test_lossless_is_no_larger_than_its_peers(name):
-    pcodec = pytest.importorskip("pcodec", reason="it needs the extra `peers`")
+    require_pcodec()
+    import pcodec
+
     a = samples()[name]
     planes = a.reshape(-1, 1).view(np.uint8).T
     peers = [zlib.compress(each.tobytes(), 9) for each in (a, planes)]
@@ -165,9 +175,7 @@ def test_lossless_is_no_larger_than_its_peers(name):
 @pytest.mark.parametrize("share", [1e-2, 1e-3, 1e-4])
 @pytest.mark.parametrize("name", ["normal", "uniform", "skewed", "two humps", "walk", "table"])
 def test_noise_is_no_larger_than_rounding_and_pcodec(name, share):
-    pytest.importorskip("pcodec", reason="it needs the extra `peers`")
-    from taria.evaluation._peers import rounded_pcodec
-
+    require_pcodec()
     bound = share * float(np.ptp(a := samples()[name]))
     assert size(a, bound) <= rounded_pcodec(a, bound).size() + 100
 
@@ -210,8 +218,28 @@ def test_any_repeats_with_any_flaws(shape, dtype, changes, odd, bound, seed):
     round_trip(a, bound, fill_value=dtype(77) if odd == 77 else None, keep_zeros=odd == 0)
 
 
+@pytest.mark.extended
+def test_the_shared_fields_are_never_larger_than_with_a_peer():
+    require_pcodec()
+    require("data", FIELDS.is_dir(), f"there is no {FIELDS}")
+    for path in sorted(FIELDS.rglob("*.npy")):
+        a = np.load(path)
+        for share in (1e-2, 1e-3, 1e-4):
+            bound = share * (float(np.nanmax(a)) - float(np.nanmin(a)))
+            least = min(peer(a, bound).size() for peer in (sz3, sperr, rounded_pcodec))
+            assert len(taria.compress(a, abs_error=bound)) < least, (path.name, share)
+
+
+@pytest.mark.parametrize(("name", "first"), [("hadcm3_tas", 130_400), ("ccsm_tas_annual", 189_300)])
+def test_long_runs_keep_their_gain_over_the_first_release(name, first):
+    """That is its mean size at these bounds."""
+    require("data", FIELDS.is_dir(), f"there is no {FIELDS}")
+    a = np.load(next(FIELDS.rglob(f"{name}.npy")))
+    sizes = [len(taria.compress(a, rel_error=share)) for share in (1e-2, 1e-3, 1e-4)]
+    assert first / np.exp(np.log(sizes).mean()) > 1.35
+
+
 def test_attributes_are_compressed(tmp_path):
-    xr = pytest.importorskip("xarray")
     outlines = {f"lat{n}": np.round(40 + noise(300, seed=n).cumsum() / 50, 2) for n in range(20)}
     dataset = xr.Dataset({"a": ("x", a := rough(500), outlines)})
     (path := tmp_path / "a.trz").write_bytes(taria.compress(dataset, psnr=300))

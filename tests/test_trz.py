@@ -5,6 +5,7 @@ import math
 import struct
 import tracemalloc
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from trz_support import assert_same, smooth
 
 import taria
 from taria._codecs import _field
-from taria._container import Settings, _dtypes
+from taria._container import Settings, _dtypes, deflate
 from taria._container._archive import Archive
 from taria._container._grid import Grid, box_shape
 from taria._container._header import INDEX_ROW, Entry, Header, pack, read_header
@@ -148,6 +149,20 @@ def forge(*entries, payload=b"", length=None, metadata=None):
 def test_a_forged_entry(changes, phrase):
     with pytest.raises(StreamError, match=phrase):
         taria.decompress(forge(replace(ENTRY, **changes)))
+
+
+def test_a_forged_deflated_header():
+    data = forge(ENTRY, metadata={"attributes": {"history": "again " * 99}})
+    assert data[4] == 2 and Reader(data).attributes["history"] == "again " * 99
+    for at in range(7, len(data) - 12):  # Its description, under a checksum that is made to match.
+        forged = bytearray(data[:-4])
+        forged[at] ^= 0x55
+        with suppress(StreamError):
+            assert list(Reader(forged + zlib.crc32(forged).to_bytes(4, "little")))
+    bomb = varint(1 << 30) + deflate(bytes(1 << 20))
+    forged = b"\x89TRZ\2" + varint(len(bomb)) + b"\0" + bomb
+    with pytest.raises(StreamError, match="at most 16,777,216 bytes"):
+        Reader(forged + zlib.crc32(forged).to_bytes(4, "little"))
 
 
 def test_forged_files():

@@ -12,6 +12,14 @@ _WINDOW, _PROBE, _PROBES = 1 << 15, 1 << 12, 8
 _BLOCK_BYTES = 40  # What a probe spends on its table.
 
 
+def has_phrases(chunk: NDArray[Any]) -> bool:
+    """Whether runs of eight bytes recur within a window in its middle."""
+    data = chunk.reshape(-1).view(np.uint8)
+    window = data[max(data.size - _WINDOW, 0) // 16 * 8 :][:_WINDOW]
+    runs = np.sort(window[: window.size // 8 * 8].view(np.uint64))
+    return bool(np.count_nonzero(runs[1:] == runs[:-1]) * 200 > runs.size)
+
+
 def write_deflated(chunk: NDArray[Any], rival: int) -> bytes | None:
     """The values, or the planes of their bytes; if either takes fewer bytes than the rival."""
     table = chunk.reshape(-1, 1).view(np.uint8)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._bounded import counted, write_bounded
-from taria._codecs._field._deflate import write_deflated
+from taria._codecs._field._deflate import has_phrases, write_deflated
 from taria._codecs._field._differences import write_differences
 from taria._codecs._field._engine import Engine
 from taria._codecs._field._exceptions import Opening
@@ -39,10 +39,17 @@ def encode(engine: Engine, chunk: NDArray[Any], settings: Settings, *, decode: b
         coded = None
     if coded is None or len(coded.data) > chunk.nbytes:
         coded = Coded(Mode.RAW.byte + chunk.tobytes())
-    is_worth_deflating = settings.preset == "best" and settings.is_exact
-    if is_worth_deflating and (data := write_deflated(chunk, len(coded.data) - 1)):
+    may_deflate = settings.preset == "best" and settings.is_exact
+    if coded.data[0] == Mode.PLANES and _is_like_weights(chunk):
+        may_deflate = may_deflate and has_phrases(chunk)
+    if may_deflate and (data := write_deflated(chunk, len(coded.data) - 1)):
         return Coded(Mode.DEFLATED.byte + data)
     return coded
+
+
+def _is_like_weights(chunk: NDArray[Any]) -> bool:
+    """Noise in 16-bit floats is mostly a network's, which planes suit. A search would slow it."""
+    return is_float(chunk.dtype) and chunk.itemsize == 2
 
 
 def _within_rms(encoder: "_Encoder", chunk: NDArray[Any], settings: Settings) -> Coded:
@@ -126,9 +133,7 @@ class _Encoder:
         sample = Sample(chunk, outer.skipped)
         plateau = sample.plateau(0)
         is_noise = not sample.is_smooth() and sample.values.size * 20 > sample.size * 19
-        # Planes suit the weights of a network, which are what most 16-bit noise is.
-        is_quick = preset == "fast" or (is_float(chunk.dtype) and chunk.itemsize == 2)
-        if plateau is None and is_noise and is_quick:
+        if plateau is None and is_noise and (preset == "fast" or _is_like_weights(chunk)):
             return self._as_planes(outer, chunk)
         skipped = union(
             apart,

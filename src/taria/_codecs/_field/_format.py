@@ -31,6 +31,7 @@ STATISTIC_BITS = 2  # Of a filter's gain, scale and trust.
 LOG_BITS = 7
 WEIGHT_BITS = 11
 
+MAX_SAMPLES = 1 << 14  # That a filter is fitted to.
 PAIRS = 16  # The most pairs of neighbours that predict a point.
 # A pass's filter is a coefficient for each pair but the first, and then these.
 EXTRA_BITS, GAIN, SCALE, TRUST = range(PAIRS - 1, PAIRS + 3)

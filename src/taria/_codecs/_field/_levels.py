@@ -41,6 +41,7 @@ class Coding:
             wherever the field is flat. The caller keeps it within what the finer step saves.
         thrift: The squared error that one bit is worth, in 256ths of a squared step. Above 0, an
             error may exceed half a step.
+        effort: How many times the usual samples each filter is fitted to.
         decode: Whether to give the levels that the bytes decode to.
     """
 
@@ -50,6 +51,7 @@ class Coding:
     finer: tuple[int, ...] = ()
     shift: int = 0
     thrift: int = 0
+    effort: int = 1
     decode: bool = False
 
     def lead(self, kind: int) -> bytes:
@@ -121,6 +123,8 @@ def _plan(coding: Coding, grid: Grid, pyramid: tuple[Level, ...]) -> NDArray[np.
     sparsity = plan[:, _STRIDES].prod(axis=1, dtype=np.int64)
     halvings = sum(sparsity >= (1 << bits) for bits in coding.finer)
     plan[:, _column("step_bits")] = np.maximum(coding.step_bits - halvings, 0)
+    samples = plan[:, _column("samples")]
+    samples[:] = np.minimum(samples * coding.effort, fmt.MAX_SAMPLES)
     plan[:, _column("is_masked")] = grid.skipped is not None
     plan[:-1, _column("option")], plan[-1, _column("option")] = coding.thrift, coding.decode
     return plan

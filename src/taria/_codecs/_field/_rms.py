@@ -39,7 +39,7 @@ class _Recipe(NamedTuple):
 _AT_HIGH_RATES: list[dict[str, Any]] = [{"finer": ()}, {"thrift": 0}]
 _AT_LOW_RATES: list[dict[str, Any]] = [
     *({"finer": finer} for finer in ((2, 5, 8), (3, 5, 7), (7, 10))),
-    *({"rounds": 1}, {"denoise": 0.08}, {"rounds": 2}),
+    *({"rounds": 1}, {"denoise": 0.08}, {"rounds": 2}, {"thrift": 40}, {"finer": (2, 5)}),
 ]
 
 
@@ -65,7 +65,7 @@ class Search:
         rms: float,
         budget: float,
     ) -> None:
-        self._coding, self._grid, self._values = coding, grid, values
+        self._coding, self._grid, self._values = replace(coding, effort=4), grid, values
         self._dtype, self._ends, self._rms, self._budget = dtype, ends, rms, budget
         self._balance = Balance(grid, values, ends, 2 * rms)
         self._predictor: Predictor | None = None
@@ -87,7 +87,7 @@ class Search:
         """Secant steps, until the error is just short of the budget."""
         slope, widest = 1.6, math.log(4 * max(self._ends[1] - self._ends[0], self._rms))
         for number in range(_MAX_TRIALS):
-            margin *= 1 + number / 8  # At low rates, the error is a rough function of the step.
+            margin *= 1 + number / 16  # At low rates, the error is a rough function of the step.
             if trial.excess <= 0 and (trial.excess >= -margin or trial.radius >= widest):
                 break
             change = min(max((-margin / 2 - trial.excess) / slope, -1.5), 1.5)

@@ -152,7 +152,7 @@ def _passes(grid: Step, level: Level, preset: fmt.Preset) -> Iterator[tuple[Step
                 len(set(zip(dz, dy, dx, strict=True))) // 2,
             )
             padded = slices * rows * _round_up(width, fmt.GROUP)
-            samples = min(max(points, 1 << 15) // preset.sampling, padded, 1 << 14)
+            samples = min(max(points, 1 << 15) // preset.sampling, padded, fmt.MAX_SAMPLES)
             step = step._replace(
                 pairs=pairs, filter_bits=min(points.bit_length() // 2 + 1, 10), samples=samples
             )
