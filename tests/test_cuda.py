@@ -288,7 +288,8 @@ def test_the_field_codec_on_several_chunks_and_threads(cli, small_chunks):
         assert Path("gpu.trz").read_bytes() == Path("cpu.trz").read_bytes()
         succeed(cli, "decompress gpu.trz -o b.npy --force --target cuda")
         assert_same(np.load("b.npy"), taria.decompress(Path("cpu.trz").read_bytes()))
-    assert_launches("field", taria._codecs._field.FieldCodec("cuda")._engine._take())
+    module = taria._codecs._field.FieldCodec("cuda")._engine._take()
+    assert_launches("field, as a device needs it", module)
 
 
 @pytest.mark.extended

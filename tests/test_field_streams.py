@@ -167,7 +167,7 @@ def test_the_model_file_exports(cli, target):
 
 def test_its_launches():
     engine = FieldCodec()._engine
-    assert_launches("field", engine._take())
+    assert_launches("field, as a device needs it", engine._take())
 
 
 def test_a_mask_whose_interval_straddles_a_word():

@@ -12,6 +12,7 @@ from taria._codecs._registry import DEFAULT_MODEL, shipped_codec, versions_of
 from taria._container import HASH_BYTES, ChunkCodec, Entry, label, needs_upgrade
 from taria._files import PathLike
 from taria.errors import StreamError, TargetError
+from taria.runtime._device import CPU_DRIVERS
 from taria.targets import Target
 from taria.targets._catalog import in_process_target
 
@@ -52,6 +53,10 @@ class Choice:
     def may_use_gpu(self) -> bool:
         name = self.target.name if isinstance(self.target, Target) else self.target
         return getattr(self.model, "target", name) != "cpu"
+
+    @cached_property
+    def uses_gpu_here(self) -> bool:
+        return self.may_use_gpu and in_process_target(self.target, None).driver not in CPU_DRIVERS
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the model itself, from whichever directory it is in."""

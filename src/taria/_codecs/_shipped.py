@@ -20,22 +20,21 @@ def cached_build(
     model: Path,
     weights: Path,
     target: Target,
-    function: str | None = None,
+    functions: Sequence[str],
     sizes: Sequence[int | str] | None = None,
 ) -> Module:
-    """A shipped model file's module, with one function or with all."""
+    """A shipped model file's module, with these functions."""
 
     def build() -> bytes:
         from taria.pipeline._build import Build  # These import JAX.
         from taria.pipeline._trace import trace_model
 
-        names = [function] if function else None
-        entries = trace_model(model, weights=weights, sizes=sizes, only=names)
+        entries = trace_model(model, weights=weights, sizes=sizes, only=functions)
         return bytes(Build(entries, target).module(cached=False))
 
     digest = hash_weights(read_bytes(weights)).hex()
     return cached_module(
-        [model.name, digest, repr((target, function, sizes)), *_toolchain()], build
+        [model.name, digest, repr((target, functions, sizes)), *_toolchain()], build
     )
 
 

@@ -17,11 +17,12 @@ def decode(
     codecs: Mapping[int, ChunkCodec],
     chunks: Iterable[tuple[int, int]],
     count: int,
+    choice: Choice,
 ) -> closing[Generator[NDArray[Any], None, None]]:
     """Each of `count` chunks, given as its array's position and its number in that array."""
     chunk_bytes = max((archive.entries[position].chunk_bytes for position in codecs), default=0)
     jobs = (partial(archive.decode, codecs[chunk[0]], *chunk) for chunk in chunks)
-    return closing(in_order(jobs, count, chunk_bytes))
+    return closing(in_order(jobs, count, chunk_bytes, on_gpu=choice.uses_gpu_here))
 
 
 @contextmanager
@@ -34,5 +35,5 @@ def decode_all(
     codecs = {n: choice.for_reading(entry, archive.name) for n, entry in enumerate(entries)}
     counts = [entry.grid.count for entry in entries]
     chunks = ((n, number) for n, own in enumerate(counts) for number in range(own))
-    with decode(archive, codecs, chunks, sum(counts)) as decoded:
+    with decode(archive, codecs, chunks, sum(counts), choice) as decoded:
         yield decoded

@@ -38,7 +38,7 @@ def write_trz(
     cluster: Cluster | None = None,
 ) -> Report:
     """Write into an empty, seekable file. The largest error is 0 unless `measure` is set."""
-    sources, runner = contents.sources, _Runner(cluster)
+    sources, runner = contents.sources, _Runner(cluster, not cluster and choice.uses_gpu_here)
     plans = plan_arrays(sources, request, choice, measure=measure)
     writer = Writer(file, [plan.entry for plan in plans], contents.metadata)
     if any(bound.kind == Kind.RATIO for bound in request.bounds.values()):
@@ -96,6 +96,7 @@ class _Opened(NamedTuple):
 
 class _Runner(NamedTuple):
     cluster: Cluster | None
+    on_gpu: bool
 
     @contextmanager
     def open(self, source: Source, plan: Plan) -> Iterator[_Opened]:
@@ -111,7 +112,11 @@ class _Runner(NamedTuple):
     ) -> Iterator[Iterator[Coded]]:
         count = sum(plan.entry.grid.count for plan in plans)
         chunk_bytes = max((plan.entry.chunk_bytes for plan in plans), default=0)
-        lists = self.cluster.in_order(jobs) if self.cluster else in_order(jobs, count, chunk_bytes)
+        lists = (
+            self.cluster.in_order(jobs)
+            if self.cluster
+            else in_order(jobs, count, chunk_bytes, on_gpu=self.on_gpu)
+        )
         with closing(jobs), closing(lists):
             yield itertools.chain.from_iterable(lists)
 

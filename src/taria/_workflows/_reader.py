@@ -110,7 +110,7 @@ class Reader(Mapping[str, "StoredArray"]):
         count, pieces = selection.pieces()
         pieces, ahead = itertools.tee(pieces)
         wanted = ((position, number) for number, _, _ in ahead)
-        with decode(archive, {position: codec}, wanted, count) as chunks:
+        with decode(archive, {position: codec}, wanted, count, self._choice) as chunks:
             for chunk, (_, in_chunk, in_values) in zip(chunks, pieces, strict=True):
                 values[in_values] = crop(chunk, in_chunk)
         return values[selection.finish]

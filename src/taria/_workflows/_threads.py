@@ -21,11 +21,13 @@ _WAITING_JOBS = 4  # They keep the workers busy while the caller reads or writes
 
 
 def in_order(
-    jobs: Iterable[Callable[[], Result]], count: int, chunk_bytes: int
+    jobs: Iterable[Callable[[], Result]], count: int, chunk_bytes: int, *, on_gpu: bool = False
 ) -> Generator[Result, None, None]:
     """The results of `count` jobs, which are drawn only a little ahead. Close it after use."""
     affordable = _WORKERS_BYTES // (_CODEC_BYTES + _CHUNK_COPIES * chunk_bytes)
-    workers = min(count, affordable, _cores()) if count > 1 else 1
+    # A GPU takes together the chunks of all the threads that wait for it.
+    useful = (_thread_cap() or affordable) if on_gpu else _cores()
+    workers = min(count, affordable, useful) if count > 1 else 1
     if workers <= 1:
         yield from (job() for job in jobs)
         return

@@ -7,15 +7,27 @@ The kernels trust a plan and their settings, but not a stream. A stream's length
 
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._model import _bytes, _levels, _masks
+from taria._codecs._field._model._bits import alone
 from taria._codecs._field._model._weights import chosen, pack
 from taria.dsl import Tensor, gpu, i8, i16, i32
 
-__all__ = ["decode", "decode_bytes", "decode_mask", "encode", "encode_bytes", "encode_mask"]
+__all__ = [
+    "decode",
+    "decode_bytes",
+    "decode_chunks",
+    "decode_mask",
+    "encode",
+    "encode_bytes",
+    "encode_chunks",
+    "encode_mask",
+]
 
 _Plan = Tensor[i32, fmt.STEPS, fmt.PLAN_WIDTH]
 _Mask, _Ends = Tensor[i16, "words"], Tensor[i32, fmt.MOST_STRIPS]
 _Levels, _Length = Tensor[i32, "16*words"], Tensor[i32, 1]
 _Stream = Tensor[i16, "length"]
+_Plans, _Masks = Tensor[i32, "chunks", fmt.STEPS, fmt.PLAN_WIDTH], Tensor[i16, "chunks", "words"]
+_AllLevels, _Lengths = Tensor[i32, "chunks", "16*words"], Tensor[i32, "chunks", 1]
 _Settings = Tensor[i32, 4]
 _Lasts, _Entries = Tensor[i16, 1, fmt.TOKENS], Tensor[i32, 1, fmt.TOKENS]
 
@@ -25,12 +37,28 @@ def encode(
     levels: Tensor[i32, "n"], mask: _Mask, plan: _Plan
 ) -> tuple[Tensor[i16, fmt.WORD_ROOM], _Length, _Levels]:
     """A stream, its length, and the levels that it decodes to."""
-    return _levels.encode_levels(levels, mask, plan, pack(chosen()))
+    return alone(_levels.encode_levels, (levels, mask, plan), pack(chosen()))
 
 
 @gpu.kernel
 def decode(stream: _Stream, mask: _Mask, plan: _Plan) -> tuple[_Levels, _Length]:
-    return _levels.decode_levels(stream, mask, plan, pack(chosen()))
+    return alone(_levels.decode_levels, (stream, mask, plan), pack(chosen()))
+
+
+@gpu.kernel
+def encode_chunks(
+    levels: Tensor[i32, "chunks", "n"], masks: _Masks, plans: _Plans
+) -> tuple[Tensor[i16, "chunks", fmt.WORD_ROOM], _Lengths, _AllLevels]:
+    """`encode` for each row, in as many launches as one takes."""
+    return _levels.encode_levels(levels, masks, plans, pack(chosen()))
+
+
+@gpu.kernel
+def decode_chunks(
+    streams: Tensor[i16, "chunks", "length"], masks: _Masks, plans: _Plans
+) -> tuple[_AllLevels, _Lengths]:
+    """`decode` for each row. Shorter streams are padded with zeros."""
+    return _levels.decode_levels(streams, masks, plans, pack(chosen()))
 
 
 @gpu.kernel
@@ -48,7 +76,7 @@ def decode_mask(streams: _Mask, ends: _Ends, settings: _Settings) -> _Mask:
 def encode_bytes(
     data: Tensor[i8, "n"], settings: _Settings, lasts: _Lasts, entries: _Entries
 ) -> tuple[Tensor[i16, _bytes.WORD_ROOM], _Length]:
-    return _bytes.encode_bytes(data, settings, lasts, entries)
+    return alone(_bytes.encode_bytes, (data, settings), lasts, entries)
 
 
 @gpu.kernel
@@ -60,4 +88,4 @@ def decode_bytes(
     entries: _Entries,
 ) -> tuple[Tensor[i8, f"{fmt.BYTE_BLOCK}*blocks"], _Length]:
     """Only the size of `blocks` matters. `tokens` has that of each slot of the table."""
-    return _bytes.decode_bytes(stream, blocks, settings, tokens, entries)
+    return alone(_bytes.decode_bytes, (stream, blocks, settings), tokens, entries)

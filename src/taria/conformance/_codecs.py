@@ -1,5 +1,6 @@
 """The shipped codecs as cases. The CPU's module is their reference: JAX cannot run them whole."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from taria._codecs import model_file
 from taria._codecs._field import FieldCodec
 from taria._codecs._field._engine import Engine
+from taria._codecs._field._format import IN_BATCHES
 from taria._container import Settings
 from taria.dsl import f32
 from taria.dsl._entry import Entry
@@ -45,6 +47,7 @@ class _Watched:
 
     def __init__(self, result: Result) -> None:
         self._result, self.seen = result, result.read(0)
+        self.size = math.prod(result.view.shape)
 
     def read(self, count: int | None = None) -> NDArray[Any]:
         self.seen = self._result.read(count)
@@ -65,6 +68,10 @@ class _Recorder(Engine):
             yield (watched := list(map(_Watched, results)))
         expected = [_within(each.seen.reshape(-1), 0) for each in watched]
         self.calls.append(Call(function, inputs, expected, [slice(e.seen.size) for e in watched]))
+        if f"{function}_chunks" in IN_BATCHES:  # The same as the second of a batch.
+            parts = [slice(each.size, each.size + each.seen.size) for each in watched]
+            twice = [np.stack([array, array]) for array in inputs]
+            self.calls.append(Call(f"{function}_chunks", twice, expected, parts))
 
 
 def _within(values: NDArray[Any], slack: float) -> Expected:

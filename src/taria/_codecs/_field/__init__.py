@@ -5,9 +5,8 @@ from pathlib import Path
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._arrays import FieldArrays
 from taria._codecs._field._chunk import FieldCodec
-from taria._codecs._field._engine import SOURCE
+from taria._codecs._field._engine import SOURCE, build
 from taria._codecs._registration import Registration
-from taria._codecs._shipped import cached_build
 from taria._files import read_bytes
 from taria._weights import hash_weights, shipped_hash
 from taria.runtime import Module
@@ -21,7 +20,7 @@ PRESETS = tuple(fmt.PRESETS)
 def _build(target: Target, weights: Path | None) -> FieldArrays:
     if weights is None:
         return FieldArrays(FieldCodec(target), shipped_hash(fmt.WEIGHTS))
-    module = cached_build(SOURCE, weights, target)
+    module = build(weights, target)
     return FieldArrays(FieldCodec(module), hash_weights(read_bytes(weights)))
 
 

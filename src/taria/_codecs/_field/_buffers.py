@@ -10,7 +10,7 @@ from taria._container import Cursor, varint
 from taria.errors import StreamError
 from taria.runtime import empty
 
-_LANE_BYTES = 8192  # A lane wastes five, so more lanes would cost more than a GPU gains.
+_LANE_BYTES = 8192  # A lane wastes five.
 
 
 def rounded(size: int) -> int:
@@ -25,10 +25,10 @@ def padded(array: NDArray[Any], spare: int = 0) -> NDArray[Any]:
     return result
 
 
-def lanes_for(symbols: int, bits: float) -> int:
+def lanes_for(symbols: int, bits: float, lane_bytes: int = _LANE_BYTES) -> int:
     """Enough for the length of a thread's loop, and more if the stream can afford them."""
     needed = symbols // (fmt.GROUP * fmt.MOST_ROUNDS) + 1
-    affordable = int(bits / (8 * fmt.GROUP * _LANE_BYTES))
+    affordable = int(bits / (8 * fmt.GROUP * lane_bytes))
     return min(fmt.GROUP * max(needed, affordable), fmt.MOST_LANES)
 
 

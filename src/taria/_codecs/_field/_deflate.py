@@ -24,12 +24,13 @@ def write_deflated(chunk: NDArray[Any], rival: int) -> bytes | None:
     """The values, or the planes of their bytes; if either takes fewer bytes than the rival."""
     table = chunk.reshape(-1, 1).view(np.uint8)
     forms = [table.reshape(1, -1), table.T][: min(chunk.itemsize, 2)]
-    results = [
-        bytes([is_shuffled]) + deflate(np.ascontiguousarray(rows))
-        for is_shuffled, rows in enumerate(forms)
-        if chunk.nbytes <= _PROBE * _PROBES or _least_bytes(rows) < rival
-    ]
-    return min((each for each in results if len(each) < rival), key=len, default=None)
+    is_short, best = chunk.nbytes <= _PROBE * _PROBES, None
+    estimates = [0 if is_short else _least_bytes(rows) for rows in forms]
+    for estimate, is_shuffled in sorted(zip(estimates, (0, 1), strict=False)):
+        if estimate < rival:
+            data = bytes([is_shuffled]) + deflate(np.ascontiguousarray(forms[is_shuffled]))
+            best, rival = (data, len(data)) if len(data) < rival else (best, rival)
+    return best
 
 
 def read_deflated(cursor: Cursor, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

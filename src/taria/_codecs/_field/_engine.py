@@ -1,13 +1,15 @@
 """The codec's compiled module: built once for each target, then shared among threads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from taria._codecs._field._format import WEIGHTS
+from taria._codecs._field import _format as fmt
+from taria._codecs._field._batches import Batches, Row
 from taria._codecs._shipped import MODEL_FILES, cached_build
 from taria._weights import shipped_path
 from taria.runtime import Module, _fork
@@ -18,18 +20,24 @@ SOURCE = MODEL_FILES / "field_model.py"
 
 
 class Engine:
-    """On a CPU a call runs in its caller's thread, so callers spread chunks over the cores."""
+    """On a CPU a call runs in its caller's thread, so callers spread chunks over the cores. On a
+    GPU, the chunks of several callers share their launches.
+    """
 
     def __init__(self, compile: Callable[[], Module]) -> None:
         self._compile = compile
         self._lock = _fork.Lock()
         self._compiled: Module | None = None
         self._idle: list[Module] = []
+        self._batches: Batches | None = None
 
     @contextmanager
-    def call(self, function: str, *arrays: NDArray[Any]) -> Iterator[list[Result]]:
+    def call(self, function: str, *arrays: NDArray[Any]) -> Iterator[Sequence[Result | Row]]:
         module = self._take()
         try:
+            if self._batches and f"{function}_chunks" in module:
+                yield self._batches.call(function, *arrays)
+                return
             with module[function]._results(arrays) as results:
                 yield results
         finally:
@@ -40,10 +48,17 @@ class Engine:
         with self._lock:
             self._compiled = self._compiled or self._compile()
             if self._compiled._manifest.driver not in CPU_DRIVERS:
+                self._batches = self._batches or Batches(self._compiled)
                 return self._compiled
             return self._idle.pop() if self._idle else self._compiled._on("local-sync")
 
 
+def build(weights: Path, target: Target) -> Module:
+    """With only the functions that its device needs, which halves the wait."""
+    functions = fmt.ONE_AT_A_TIME if target.driver in CPU_DRIVERS else fmt.IN_BATCHES
+    return cached_build(SOURCE, weights, target, functions)
+
+
 @cache
 def engine_for(target: Target) -> Engine:
-    return Engine(partial(cached_build, SOURCE, shipped_path(WEIGHTS), target))
+    return Engine(partial(build, shipped_path(fmt.WEIGHTS), target))

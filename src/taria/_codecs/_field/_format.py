@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 WEIGHTS = "field-1"
+# The module's functions that a CPU needs, which were its first; and those that a GPU does.
+_OTHERS = "encode_mask", "decode_mask", "encode_bytes", "decode_bytes"
+ONE_AT_A_TIME = "encode", "decode", *_OTHERS
+IN_BATCHES = "encode_chunks", "decode_chunks", *_OTHERS
 MOST_VALUES = 1 << 21  # In a chunk.
 STEPS = 80  # The module runs this many, and a plan leaves those that it does not need idle.
 GROUP = 16  # Consecutive symbols go to this many lanes of the coder.
@@ -109,7 +113,8 @@ class Step(NamedTuple):
     step_bits: Any = 0
     is_masked: Any = 0
     lanes: Any = GROUP
-    # In an encoder's pass, its `Coding.thrift`. In the last row, whether to give the levels.
+    # In the first row, the launches to idle; in a pass, the encoder's `Coding.thrift`; and in the
+    # last row, whether to give the levels. Modules of release 0.1.0 read only that.
     option: Any = 0
 
 

@@ -25,6 +25,7 @@ from taria._container import Cursor, UnknownFeatureError
 
 MAX_STEP_BITS = 5
 LEVEL_BITS = 29  # A level's size must stay below 2^this, so that sums of two cannot overflow.
+_LANE_BYTES = 3072  # For each lane, which wastes five. A GPU's time follows the longest lane.
 Levels = NDArray[np.int32]  # From `Grid.new_levels`.
 # The first byte has the bits of the step in its low half, and in its high half one of these: a
 # preset's number; that plus ADJUSTED; or another predictor.
@@ -73,7 +74,7 @@ def write_levels(coding: Coding, grid: Grid, levels: Levels) -> Coded:
         finer = bytes([len(coding.finer), *coding.finer])
         header = coding.lead(kind + ADJUSTED) + write_signed(offset) + finer
     header += bytes(each.code for each in found.levels)
-    for lanes in (lanes_for(grid.size, found.bits * grid.count), fmt.MOST_LANES):
+    for lanes in (lanes_for(grid.size, found.bits * grid.count, _LANE_BYTES), fmt.MOST_LANES):
         plan[:, _column("lanes")] = lanes
         with coding.engine.call("encode", levels, grid.mask(), plan) as (stream, length, decoded):
             if (words := length.read()[0]) >= 0:
@@ -126,5 +127,5 @@ def _plan(coding: Coding, grid: Grid, pyramid: tuple[Level, ...]) -> NDArray[np.
     samples = plan[:, _column("samples")]
     samples[:] = np.minimum(samples * coding.effort, fmt.MAX_SAMPLES)
     plan[:, _column("is_masked")] = grid.skipped is not None
-    plan[:-1, _column("option")], plan[-1, _column("option")] = coding.thrift, coding.decode
+    plan[1:-1, _column("option")], plan[-1, _column("option")] = coding.thrift, coding.decode
     return plan

@@ -100,6 +100,7 @@ def make_plan(shape: Shape, levels: tuple[Level, ...], preset: str) -> NDArray[n
             )
             steps.append(step._replace(origin=origin))
             origin += _round_up(step.symbols, fmt.GROUP)
+    steps[0] = steps[0]._replace(option=fmt.STEPS - len(steps))
     plan[: len(steps), : fmt.Z_OFFSETS] = steps
     plan[len(steps) :, : fmt.Z_OFFSETS] = on_level(0)
     plan.flags.writeable = False

@@ -64,7 +64,7 @@ def _build_image(target: Target, weights: Path | None) -> LearnedArrays:
     path = weights or shipped_path(IMAGE_1.weights)
 
     def compile(function: str, tile: Sizes) -> Function:
-        return cached_build(IMAGE_1.source, path, target, function, tile)[function]
+        return cached_build(IMAGE_1.source, path, target, [function], tile)[function]
 
     geometry = Geometry(rank=2, channels=3, stride=8)
     return LearnedArrays(hash_weights(read_bytes(path)), geometry, compile)

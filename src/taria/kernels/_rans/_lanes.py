@@ -27,11 +27,20 @@ def clamp_unsigned(x: kl.Value, last: kl.Operand) -> kl.Value:
 
 
 def divide_state(state: kl.Value, frequency: kl.Value) -> kl.Value:
-    """No CPU divides integer vectors. The quotient is below 2^17, so a float's is within one."""
+    """No CPU divides integer vectors."""
     if state.type.lanes == 1:
         return state // frequency
+    return divide_in_floats(state, frequency, twice_inverse(frequency))
+
+
+def twice_inverse(frequency: kl.Value) -> kl.Value:
+    return 2 / kl.cast(kl.f32, kl.cast(kl.i32, frequency))
+
+
+def divide_in_floats(state: kl.Value, frequency: kl.Value, inverse: kl.Value) -> kl.Value:
+    """Given `twice_inverse`. The quotient is below 2^17, so a float's is within one."""
     state, frequency, half = (kl.cast(kl.i32, x) for x in (state, frequency, state >> 1))
-    guess = kl.cast(kl.i32, kl.cast(kl.f32, half) * (2 / kl.cast(kl.f32, frequency)))
+    guess = kl.cast(kl.i32, kl.cast(kl.f32, half) * inverse)
     rest = state - guess * frequency
     return kl.cast(kl.u32, guess + kl.cast(kl.i32, rest >= frequency) - kl.cast(kl.i32, rest < 0))
 

@@ -16,7 +16,6 @@ from taria._container import is_number
 from taria._files import PathLike
 from taria._formats import find_samples, hold_out, read_sample
 from taria._weights import Weights, read_weights, shipped_weights
-from taria.codecs import field_model
 from taria.errors import ArgumentError, TrainingError
 from taria.training._field import _examples, _network
 from taria.training._field._examples import Field
@@ -43,7 +42,7 @@ class Tuned(NamedTuple):
 
 
 def is_field_model(file: ModuleType) -> bool:
-    return set(field_model.__all__) <= vars(file).keys()
+    return set(fmt.ONE_AT_A_TIME) <= vars(file).keys()
 
 
 def record(

@@ -12,10 +12,10 @@ from taria import lang as kl
 from taria import pipeline
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._model._bits import Crew, put, variable
+from taria._codecs._field._model._bits import Crew, alone, put, variable
 from taria._codecs._field._model._levels import encode_levels
 from taria._codecs._field._model._predict import Neighbours, each_preset, look, read_filter
-from taria._codecs._field._model._pyramid import Plan, own_runs, read_step
+from taria._codecs._field._model._pyramid import Plan, own_runs, read_step, step_of
 from taria._codecs._field._model._weights import Weights
 from taria.codecs import field_model
 from taria.dsl import Tensor, i16, i32
@@ -34,22 +34,28 @@ class Samples(NamedTuple):
 
 
 @kl.kernel(guarded=False)
-def _new_table(symbols: kl.In[i32, "symbols"], table: kl.Out[i32, _ROWS, "symbols"]) -> None:
+def _new_table(
+    symbols: kl.In[i32, "chunks", "symbols"], table: kl.Out[i32, "chunks", _ROWS, "symbols"]
+) -> None:
     kl.programs(1)
 
 
 @kl.kernel(guarded=False)
 def _observe(
     plan: Plan,
-    levels: kl.In[i32, "n"],
-    mask: kl.In[i16, "words"],
-    symbols: kl.In[i32, "symbols"],
-    pyramid: kl.In[i32, 2, "cells"],
-    table: kl.InOut[i32, _ROWS, "symbols"],
+    levels: kl.In[i32, "chunks", "n"],
+    mask: kl.In[i16, "chunks", "words"],
+    symbols: kl.In[i32, "chunks", "symbols"],
+    pyramid: kl.In[i32, "chunks", 2, "cells"],
+    table: kl.InOut[i32, "chunks", _ROWS, "symbols"],
     *,
-    step: kl.Value,
+    launch: kl.Value,
 ) -> None:
-    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    crew = Crew.for_points(symbols)
+    plan, levels, mask, symbols, pyramid, table = crew.own(
+        plan, levels, mask, symbols, pyramid, table
+    )
+    own = read_step(plan, step := step_of(plan, launch))
     for _, preset in each_preset(own):
         for run in own_runs(crew, own):
             starts = run.row.neighbours(plan, step, preset.pairs)
@@ -75,11 +81,14 @@ def _encode_and_observe(
 ) -> Any:
     table: list[Any] = []
 
-    def observe(*arrays: Any, step: int) -> None:
-        table.append(_observe(*arrays, table.pop() if table else _new_table(arrays[3]), step=step))
+    def observe(*arrays: Any, launch: int) -> None:
+        table.append(
+            _observe(*arrays, table.pop() if table else _new_table(arrays[3]), launch=launch)
+        )
 
     weights = Weights((best, fast), (lasts, entries))
-    return *encode_levels(levels, mask, plan, weights, observe), *table
+    results = alone(encode_levels, (levels, mask, plan), weights, observe)
+    return *results, table[0].reshape(table[0].shape[1:])
 
 
 @cache

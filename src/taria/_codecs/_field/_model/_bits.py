@@ -1,6 +1,6 @@
 """Integer arithmetic that the kernels share. All of it is exact on every device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from taria import lang as kl
@@ -57,19 +57,35 @@ def put(tensor: Ref, position: Value, value: Value, room: Value) -> None:
         tensor.store(position, value=value, count=room)
 
 
-class Crew:
-    """The threads of a launch. Its size is fixed before the plan says how much work there is."""
+def alone(code: Callable[..., Any], own: Sequence[Any], *shared: Any) -> tuple[Any, ...]:
+    """Call a function of many chunks on the arrays of one."""
+    results = code(*(array.reshape(1, *array.shape) for array in own), *shared)
+    return tuple(result.reshape(result.shape[1:]) for result in results)
 
-    def __init__(self, *, on_cpu: Any, on_gpu: Any) -> None:
+
+def rows(chunk: Value, *tensors: Ref) -> list[Any]:
+    """Every tensor of a chunk has a first axis that is over the chunks of a launch."""
+    return [tensor.row(chunk) for tensor in tensors]
+
+
+class Crew:
+    """A launch's threads for one chunk. Their number is fixed before the plan is known."""
+
+    def __init__(self, chunks: Any = 1, *, on_cpu: Any, on_gpu: Any, max_block: int = 1024) -> None:
         """Give the programs that a CPU should get, and the threads that a GPU should."""
-        self._thread, self._block_size = kl.thread_id()
+        self._thread, block_size = kl.thread_id()
+        self._block_size, self._has_idle = min(block_size, max_block), block_size > max_block
         programs = kl.ceil_div(on_gpu, self._block_size) if kl.on_gpu() else on_cpu
-        (program,) = kl.programs(programs)
+        self._chunk, program = kl.programs(chunks, programs)
         self._program, self._programs = kl.cast(i32, program), kl.cast(i32, programs)
 
     @classmethod
-    def for_points(cls, count: Any) -> "Crew":
-        return cls(on_cpu=count // (1 << 18) + 1, on_gpu=count // 32 + 1)
+    def for_points(cls, points: Ref) -> "Crew":
+        chunks, count = points.shape
+        return cls(chunks, on_cpu=count // (1 << 18) + 1, on_gpu=count // 32 + 1)
+
+    def own(self, *tensors: Ref) -> list[Any]:
+        return rows(self._chunk, *tensors)
 
     def share(self, items: Operand) -> Iterator[tuple[Value, Value]]:
         """Loop over this thread's items, with the number that follow each in its program."""
@@ -77,5 +93,7 @@ class Crew:
         each = divide(each + self._block_size - 1, self._block_size) * self._block_size
         first = self._program * each
         last = kl.minimum(first + each, items)
+        if self._has_idle:
+            last = kl.select(self._thread < self._block_size, last, 0)
         for item in kl.loop(first + kl.cast(i32, self._thread), last, self._block_size):
             yield kl.cast(i32, item), last - 1 - kl.cast(i32, item)

@@ -7,11 +7,11 @@ from taria._codecs._field import _format as fmt
 from taria._codecs._field._model import _stream
 from taria._codecs._field._model._bits import lanes
 from taria._codecs._field._model._rans import OneTable, Tables
-from taria._codecs._field._model._stream import Entries, Heads, Lasts
+from taria._codecs._field._model._stream import HEADS, Entries, Lasts
 from taria.lang import i8, i16, i32
 
 _COUNT, _LANES, _CENTRE, _RAW_BITS = range(4)
-Settings = kl.In[i32, 4]
+Settings = kl.In[i32, "chunks", 4]
 WORD_ROOM = f"n + {8 * fmt.MOST_LANES}"
 
 
@@ -37,14 +37,21 @@ def write_bytes(
     settings: Settings,
     lasts: Lasts,
     entries: Entries,
-    data: kl.In[i8, "n"],
-    words: kl.Out[i16, WORD_ROOM],
-    heads: Heads,
+    data: kl.In[i8, "chunks", "n"],
+    words: kl.Out[i16, "chunks", WORD_ROOM],
+    heads: kl.Out[i32, *HEADS],
 ) -> None:
+    crew, tables = _stream.lane_crew(data.shape[0]), Tables(lasts, entries)
+    settings, data, words, heads = crew.own(settings, data, words, heads)
     count, centre, context = settings[_LANES], kl.cast(i8, settings[_CENTRE]), _context(settings)
-    for lane, write in _stream.encoding(Tables(lasts, entries), words, heads, count):
-        for at in _stream.own_positions(lane, count, 0, settings[_COUNT], backwards=True):
-            write(kl.cast(i32, data.load(at, lanes=lanes()) - centre), context)
+
+    def fetch(at: kl.Value) -> list[kl.Value]:
+        return tables.prepare(kl.cast(i32, data.load(at, lanes=lanes()) - centre), context)
+
+    for lane, encoder in _stream.encoding(crew, tables, words, heads, count):
+        run = 0, settings[_COUNT]
+        for _, prepared in _stream.walk(lane, count, run, fetch, backwards=True):
+            encoder.put(*prepared)
 
 
 @kl.kernel(guarded=False, zeroed=False)
@@ -52,12 +59,15 @@ def read_bytes(
     settings: Settings,
     tokens: kl.In[i8, 1 << fmt.PRECISION],
     entries: Entries,
-    stream: kl.In[i16, "words"],
-    size: kl.In[i8, "blocks"],
-    heads: kl.InOut[i32, 3, fmt.MOST_LANES],
-    data: kl.Out[i8, f"{fmt.BYTE_BLOCK}*blocks"],
+    stream: kl.In[i16, "chunks", "words"],
+    size: kl.In[i8, "chunks", "blocks"],
+    heads: kl.InOut[i32, *HEADS],
+    data: kl.Out[i8, "chunks", f"{fmt.BYTE_BLOCK}*blocks"],
 ) -> None:
+    crew, tables = _stream.lane_crew(data.shape[0]), OneTable(tokens, entries)
+    settings, stream, heads, data = crew.own(settings, stream, heads, data)
     count, centre, context = settings[_LANES], kl.cast(i8, settings[_CENTRE]), _context(settings)
-    for lane, read in _stream.decoding(OneTable(tokens, entries), stream, heads, count):
-        for at in _stream.own_positions(lane, count, 0, settings[_COUNT]):
-            data.store(at, value=kl.cast(i8, read(context)) + centre)
+    for lane, decoder in _stream.decoding(crew, tables, stream, heads, count):
+        run, fetch_words = (0, settings[_COUNT]), decoder.fetch_words
+        for at, _ in _stream.walk(lane, count, run, lambda at: [], before_round=fetch_words):
+            data.store(at, value=kl.cast(i8, decoder.take(context)) + centre)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from taria import lang as kl
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._format import Preset, Step
-from taria._codecs._field._model._bits import clamp, divide, iota, lanes, log2
+from taria._codecs._field._model._bits import clamp, divide, iota, lanes, log2, rows
 from taria._codecs._field._model._predict import (
     LEAST_SIZE,
     ONE,
@@ -17,7 +17,7 @@ from taria._codecs._field._model._predict import (
     each_preset,
     expect,
 )
-from taria._codecs._field._model._pyramid import VALUES, Plan, Row, read_step
+from taria._codecs._field._model._pyramid import VALUES, Plan, Row, read_step, step_of
 from taria.lang import Operand, Ref, Value, i16, i32, i64, u32, u64
 
 _TILE = 256  # Samples.
@@ -28,21 +28,23 @@ _TYPICAL_BITS = 8  # A sample is scaled until its error is about this long.
 _LARGEST = 1 << 22
 _RIDGE = 8 << 2 * _TYPICAL_BITS
 _MOST_FILTER_BITS = 12
+_PAIR_BITS = fmt.PAIRS.bit_length() - 1
 
 
 @kl.kernel(guarded=False)
 def fit(
     plan: Plan,
-    levels: kl.In[i32, "n"],
-    mask: kl.In[i16, "words"],
-    pyramid: kl.In[i32, 2, "cells"],
-    symbols: kl.InOut[i32, "symbols"],
+    levels: kl.In[i32, "chunks", "n"],
+    mask: kl.In[i16, "chunks", "words"],
+    pyramid: kl.In[i32, "chunks", 2, "cells"],
+    symbols: kl.InOut[i32, "chunks", "symbols"],
     *,
-    step: Value,
+    launch: Value,
 ) -> None:
     """A rough fit weighs samples by their activity. The final one weighs them by its errors."""
-    kl.programs(1)
-    own = read_step(plan, step)
+    tensors = rows(*kl.programs(plan.shape[0]), plan, levels, mask, pyramid, symbols)
+    plan, levels, mask, pyramid, symbols = tensors
+    own = read_step(plan, step := step_of(plan, launch))
     tile, products = kl.shared(i32, _ROWS, _TILE), kl.shared(i64, _ROWS, _ROWS)
     filter = kl.shared(i32, fmt.FILTER)
     last_pass = kl.maximum(step - 1 - kl.cast(kl.index, plan[step - 1, 0] < 0), 0)
@@ -67,6 +69,7 @@ def fit(
             _wait()
             _accumulate(tile, products, own.pairs - 1)
         _wait()
+        _eliminate(products, own)
         with kl.when(kl.thread_id()[0] == 0):
             _solve(products, filter, own)
             _describe(products, filter)
@@ -140,29 +143,42 @@ def _accumulate(tile: Ref, products: Ref, unknowns: Value) -> None:
             products[i, j] += kl.sum_lanes(total.value)
 
 
-def _solve(products: Ref, filter: Ref, step: Step) -> None:
-    """Gaussian elimination. Each coefficient is rounded at once, and the next make up for it."""
+def _eliminate(products: Ref, step: Step) -> None:
+    """Gaussian elimination, on the upper triangle. A GPU's threads share the entries."""
     unknowns = kl.cast(kl.index, step.pairs - 1)
 
-    def unknowns_from(first: Operand) -> Iterator[Value]:
-        """And then the target."""
-        for n in kl.loop(first, unknowns + 1):
-            yield kl.select(n < unknowns, n, _TARGET)
+    def place(n: Value) -> Value:
+        """The target comes after the unknowns."""
+        return kl.select(n < unknowns, n, _TARGET)
+
+    def triangle(first: Operand) -> Iterator[tuple[Value, Value]]:
+        if not kl.on_gpu():
+            for i in kl.loop(first, unknowns + 1):
+                yield from ((place(i), place(j)) for j in kl.loop(i, unknowns + 1))
+            return
+        for entry in _each(fmt.PAIRS**2):
+            i, j = entry >> _PAIR_BITS, entry & (fmt.PAIRS - 1)
+            with kl.when((first <= i) & (i <= j) & (j <= unknowns)):
+                yield place(i), place(j)
+        _wait()
 
     # No entry exceeds the diagonal's largest, so at 30 bits no product overflows.
-    largest = kl.Variable(kl.full(i64, _RIDGE))
-    for i in unknowns_from(0):
-        products[i, i] += _RIDGE
+    largest = kl.Variable(kl.full(i64, 0))
+    for i in map(place, kl.loop(0, unknowns + 1)):
         largest.value = kl.maximum(largest.value, products[i, i])
-    excess = kl.cast(i64, kl.maximum(_bit_length(largest.value) - 30, 0))
-    for i in unknowns_from(0):
-        for j in unknowns_from(kl.minimum(i, unknowns)):
-            products[i, j] = (products[i, j] >> excess) + kl.cast(i64, i == j) * 4
+    excess = kl.cast(i64, kl.maximum(_bit_length(largest.value + _RIDGE) - 30, 0))
+    _wait()
+    for i, j in triangle(0):
+        on_diagonal = kl.cast(i64, i == j)
+        products[i, j] = ((products[i, j] + on_diagonal * _RIDGE) >> excess) + on_diagonal * 4
     for k in kl.loop(0, unknowns):
-        for i in unknowns_from(k + 1):
-            for j in unknowns_from(kl.minimum(i, unknowns)):
-                products[i, j] -= _quotient(products[k, i] * products[k, j], products[k, k])
+        for i, j in triangle(k + 1):
+            products[i, j] -= _quotient(products[k, i] * products[k, j], products[k, k])
 
+
+def _solve(products: Ref, filter: Ref, step: Step) -> None:
+    """Back substitution. Each coefficient is rounded at once, and the next make up for it."""
+    unknowns = kl.cast(kl.index, step.pairs - 1)
     # The better the fit, the more a coefficient's rounding would show.
     gain = _bit_length(products[0, 0]) - _bit_length(products[_TARGET, _TARGET])
     extra = clamp((gain >> 1) - 1, 0, _MOST_FILTER_BITS - step.filter_bits)

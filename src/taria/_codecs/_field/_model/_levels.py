@@ -1,4 +1,7 @@
-"""Coding a chunk of integers, coarse to fine: the kernels of a step, and the steps in order."""
+"""Coding chunks of integers, coarse to fine: the kernels of a step, and the steps in order.
+
+Each launch takes that step of all the chunks. They may differ in everything but their padded sizes.
+"""
 
 from collections.abc import Callable
 
@@ -27,9 +30,10 @@ from taria._codecs._field._model._pyramid import (
     own_runs,
     read_step,
     refine,
+    step_of,
 )
 from taria._codecs._field._model._rans import Tables
-from taria._codecs._field._model._stream import Entries, Heads, Lasts
+from taria._codecs._field._model._stream import HEADS, Entries, Lasts
 from taria._codecs._field._model._weights import Weights
 from taria.lang import Ref, Value, i16, i32, u32
 
@@ -43,15 +47,17 @@ def encode_levels(
     mask: Array,
     plan: Array,
     weights: Weights,
-    observe: Callable[..., None] = lambda *arrays, step: None,
+    observe: Callable[..., None] = lambda *arrays, launch: None,
 ) -> tuple[Array, Array, Array]:
     """A stream, its length, and if the plan wants them the levels that it decodes to."""
     pyramid, contexts, symbols = begin(plan, mask)
     known = *weights.networks, weights.tables[1], levels, mask
-    for step in range(1, fmt.STEPS):
-        symbols = fit(plan, levels, mask, pyramid, symbols, step=step)
-        observe(plan, levels, mask, symbols, pyramid, step=step)
-        pyramid, contexts, symbols = quantize(plan, *known, pyramid, contexts, symbols, step=step)
+    for launch in range(1, fmt.STEPS):
+        symbols = fit(plan, levels, mask, pyramid, symbols, launch=launch)
+        observe(plan, levels, mask, symbols, pyramid, launch=launch)
+        pyramid, contexts, symbols = quantize(
+            plan, *known, pyramid, contexts, symbols, launch=launch
+        )
     words, heads = write_symbols(plan, *weights.tables, levels, symbols, contexts)
     return *_stream.pack(plan, words, heads, lanes_at=_LANES_AT), collect(plan, mask, pyramid)
 
@@ -60,15 +66,15 @@ def decode_levels(stream: Array, mask: Array, plan: Array, weights: Weights) -> 
     """The levels, and the stream's length."""
     pyramid, contexts, symbols = begin(plan, mask)
     heads = _stream.unpack(plan, stream, lanes_at=_LANES_AT)
-    heads, symbols = read_symbols(plan, *weights.tables, stream, contexts, heads, symbols, step=0)
-    for step in range(1, fmt.STEPS):
+    heads, symbols = read_symbols(plan, *weights.tables, stream, contexts, heads, symbols, launch=0)
+    for launch in range(1, fmt.STEPS):
         pyramid, contexts = predict(
-            plan, *weights.networks, mask, symbols, pyramid, contexts, step=step
+            plan, *weights.networks, mask, symbols, pyramid, contexts, launch=launch
         )
         heads, symbols = read_symbols(
-            plan, *weights.tables, stream, contexts, heads, symbols, step=step
+            plan, *weights.tables, stream, contexts, heads, symbols, launch=launch
         )
-        pyramid = restore(plan, contexts, symbols, pyramid, step=step)
+        pyramid = restore(plan, contexts, symbols, pyramid, launch=launch)
     return collect(plan, mask, pyramid), _stream.check_end(plan, heads, lanes_at=_LANES_AT)
 
 
@@ -80,13 +86,15 @@ def _for_mask(size: str) -> str:
 @kl.kernel(guarded=False, zeroed=False)
 def begin(
     plan: Plan,
-    mask: kl.In[i16, "words"],
-    pyramid: kl.Out[i32, 2, _for_mask(f"2*{fmt.LEVEL_ROOM} + 528")],
-    contexts: kl.Out[i16, _for_mask(fmt.SYMBOL_ROOM)],
-    symbols: kl.Out[i32, _for_mask(fmt.SYMBOL_ROOM)],
+    mask: kl.In[i16, "chunks", "words"],
+    pyramid: kl.Out[i32, "chunks", 2, _for_mask(f"2*{fmt.LEVEL_ROOM} + 528")],
+    contexts: kl.Out[i16, "chunks", _for_mask(fmt.SYMBOL_ROOM)],
+    symbols: kl.Out[i32, "chunks", _for_mask(fmt.SYMBOL_ROOM)],
 ) -> None:
     """Step 0 is the top of the pyramid, one point of level 0. Its symbols are all the filters."""
-    for step, _ in Crew(on_cpu=1, on_gpu=fmt.STEPS).share(fmt.STEPS):
+    crew = Crew(plan.shape[0], on_cpu=1, on_gpu=fmt.STEPS)
+    plan, pyramid, contexts = crew.own(plan, pyramid, contexts)
+    for step, _ in crew.share(fmt.STEPS):
         own = read_step(plan, step)
         for slot in kl.loop(0, fmt.FILTER):
             position = step * fmt.FILTER + kl.cast(i32, slot)
@@ -104,16 +112,20 @@ def quantize(
     best: _Best,
     fast: _Fast,
     entries: Entries,
-    levels: kl.In[i32, "n"],
-    mask: kl.In[i16, "words"],
-    pyramid: kl.InOut[i32, 2, "cells"],
-    contexts: kl.InOut[i16, "symbols"],
-    symbols: kl.InOut[i32, "symbols"],
+    levels: kl.In[i32, "chunks", "n"],
+    mask: kl.In[i16, "chunks", "words"],
+    pyramid: kl.InOut[i32, "chunks", 2, "cells"],
+    contexts: kl.InOut[i16, "chunks", "symbols"],
+    symbols: kl.InOut[i32, "chunks", "symbols"],
     *,
-    step: Value,
+    launch: Value,
 ) -> None:
     """An encoder's whole step: `predict` and `restore` in one sweep."""
-    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    crew = Crew.for_points(symbols)
+    plan, levels, mask, pyramid, contexts, symbols = crew.own(
+        plan, levels, mask, pyramid, contexts, symbols
+    )
+    own = read_step(plan, step := step_of(plan, launch))
     _refine_if_due(crew, own, pyramid)
     for number, preset in each_preset(own):
         filter, weights = read_filter(symbols, step), (best, fast)[number]
@@ -154,15 +166,17 @@ def predict(
     plan: Plan,
     best: _Best,
     fast: _Fast,
-    mask: kl.In[i16, "words"],
-    symbols: kl.In[i32, "symbols"],
-    pyramid: kl.InOut[i32, 2, "cells"],
-    contexts: kl.InOut[i16, "symbols"],
+    mask: kl.In[i16, "chunks", "words"],
+    symbols: kl.In[i32, "chunks", "symbols"],
+    pyramid: kl.InOut[i32, "chunks", 2, "cells"],
+    contexts: kl.InOut[i16, "chunks", "symbols"],
     *,
-    step: Value,
+    launch: Value,
 ) -> None:
     """Leave each point's prediction in its cell, until its symbol has been read."""
-    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    crew = Crew.for_points(symbols)
+    plan, mask, symbols, pyramid, contexts = crew.own(plan, mask, symbols, pyramid, contexts)
+    own = read_step(plan, step := step_of(plan, launch))
     for number, preset in each_preset(own):
         filter, weights = read_filter(symbols, step), (best, fast)[number]
         for run in own_runs(crew, own):
@@ -177,13 +191,15 @@ def predict(
 @kl.kernel(guarded=False)
 def restore(
     plan: Plan,
-    contexts: kl.In[i16, "symbols"],
-    symbols: kl.In[i32, "symbols"],
-    pyramid: kl.InOut[i32, 2, "cells"],
+    contexts: kl.In[i16, "chunks", "symbols"],
+    symbols: kl.In[i32, "chunks", "symbols"],
+    pyramid: kl.InOut[i32, "chunks", 2, "cells"],
     *,
-    step: Value,
+    launch: Value,
 ) -> None:
-    crew, own = Crew.for_points(symbols.size), read_step(plan, step)
+    crew = Crew.for_points(symbols)
+    plan, contexts, symbols, pyramid = crew.own(plan, contexts, symbols, pyramid)
+    own = read_step(plan, step := step_of(plan, launch))
     _refine_if_due(crew, own, pyramid)
     with kl.when(own.kind >= 0):
         gain = read_filter(symbols, step)[fmt.GAIN]
@@ -210,21 +226,28 @@ def write_symbols(
     plan: Plan,
     lasts: Lasts,
     entries: Entries,
-    levels: kl.In[i32, "n"],
-    symbols: kl.In[i32, "symbols"],
-    contexts: kl.In[i16, "symbols"],
-    words: kl.Out[i16, fmt.WORD_ROOM],
-    heads: Heads,
+    levels: kl.In[i32, "chunks", "n"],
+    symbols: kl.In[i32, "chunks", "symbols"],
+    contexts: kl.In[i16, "chunks", "symbols"],
+    words: kl.Out[i16, "chunks", fmt.WORD_ROOM],
+    heads: kl.Out[i32, *HEADS],
 ) -> None:
+    crew, tables = _stream.lane_crew(plan.shape[0]), Tables(lasts, entries)
+    plan, symbols, contexts, words, heads = crew.own(plan, symbols, contexts, words, heads)
     count = plan[0, _LANES_AT]
-    for lane, write in _stream.encoding(Tables(lasts, entries), words, heads, count):
+
+    def fetch(at: Value) -> list[Value]:
+        context = kl.cast(i32, contexts.load(at, lanes=lanes()))
+        symbol = kl.select(context != fmt.SILENT, symbols.load(at, lanes=lanes()), 0)
+        return tables.prepare(symbol, context)
+
+    for lane, encoder in _stream.encoding(crew, tables, words, heads, count):
         for done in kl.loop(0, fmt.STEPS):
             own = read_step(plan, fmt.STEPS - 1 - done)
-            for at in _stream.own_positions(lane, count, own.origin, own.symbols, backwards=True):
-                context = kl.cast(i32, contexts.load(at, lanes=lanes()))
+            run = _stream.walk(lane, count, (own.origin, own.symbols), fetch, backwards=True)
+            for _, (symbol, context, *ahead) in run:
                 with kl.when(kl.any_lane(context != fmt.SILENT)):
-                    symbol = symbols.load(at, lanes=lanes())
-                    write(kl.select(context != fmt.SILENT, symbol, 0), context)
+                    encoder.put(symbol, context, *ahead)
 
 
 @kl.kernel(guarded=False)
@@ -232,32 +255,42 @@ def read_symbols(
     plan: Plan,
     lasts: Lasts,
     entries: Entries,
-    stream: kl.In[i16, "words"],
-    contexts: kl.In[i16, "symbols"],
-    heads: kl.InOut[i32, 3, fmt.MOST_LANES],
-    symbols: kl.InOut[i32, "symbols"],
+    stream: kl.In[i16, "chunks", "words"],
+    contexts: kl.In[i16, "chunks", "symbols"],
+    heads: kl.InOut[i32, *HEADS],
+    symbols: kl.InOut[i32, "chunks", "symbols"],
     *,
-    step: Value,
+    launch: Value,
 ) -> None:
-    own = read_step(plan, step)
-    count = kl.select(own.symbols > 0, own.lanes, 0)
-    for lane, read in _stream.decoding(Tables(lasts, entries), stream, heads, count):
-        for at in _stream.own_positions(lane, count, own.origin, own.symbols):
-            context, symbol = kl.cast(i32, contexts.load(at, lanes=lanes())), variable(0)
+    crew, tables = _stream.lane_crew(plan.shape[0]), Tables(lasts, entries)
+    plan, stream, contexts, heads, symbols = crew.own(plan, stream, contexts, heads, symbols)
+    own = read_step(plan, step_of(plan, launch))
+    count, run = kl.select(own.symbols > 0, own.lanes, 0), (own.origin, own.symbols)
+
+    def fetch(at: Value) -> list[Value]:
+        return [kl.cast(i32, contexts.load(at, lanes=lanes()))]
+
+    for lane, decoder in _stream.decoding(crew, tables, stream, heads, count):
+        for at, (context,) in _stream.walk(
+            lane, count, run, fetch, before_round=decoder.fetch_words
+        ):
+            symbol = variable(0)
             with kl.when(kl.any_lane(context != fmt.SILENT)):
-                symbol.value = read(context)
+                symbol.value = decoder.take(context)
             symbols.store(at, value=symbol.value)
 
 
 @kl.kernel(guarded=False, zeroed=False)
 def collect(
     plan: Plan,
-    mask: kl.In[i16, "words"],
-    pyramid: kl.In[i32, 2, "cells"],
-    levels: kl.Out[i32, "16*words"],
+    mask: kl.In[i16, "chunks", "words"],
+    pyramid: kl.In[i32, "chunks", 2, "cells"],
+    levels: kl.Out[i32, "chunks", "16*words"],
 ) -> None:
     """The finest level in the chunk's order. The plan's last step, which is idle, describes it."""
-    crew, last = Crew.for_points(levels.size), read_step(plan, fmt.STEPS - 1)
+    crew = Crew.for_points(levels)
+    plan, pyramid, levels = crew.own(plan, pyramid, levels)
+    last = read_step(plan, fmt.STEPS - 1)
     whole_rows = last._replace(slices=last.nz * last.option, rows=last.ny, width=last.nx)
     for run in own_runs(crew, whole_rows):
         for column in run.cells():

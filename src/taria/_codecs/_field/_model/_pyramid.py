@@ -13,7 +13,7 @@ from taria._codecs._field._format import Step
 from taria._codecs._field._model._bits import Crew, divide, iota, lanes, variable
 from taria.lang import Ref, Value, i32, u16
 
-Plan = kl.In[i32, fmt.STEPS, fmt.PLAN_WIDTH]
+Plan = kl.In[i32, "chunks", fmt.STEPS, fmt.PLAN_WIDTH]
 VALUES, ACTIVITIES = range(2)  # The pyramid's planes.
 _SEGMENT = 1024
 _ROWS_AHEAD = 2
@@ -21,6 +21,12 @@ _ROWS_AHEAD = 2
 
 def read_step(plan: Ref, step: kl.Operand) -> Step:
     return Step(*(plan[step, column] for column in range(len(Step._fields))))
+
+
+def step_of(plan: Ref, launch: Value) -> Value:
+    """A plan idles first, so that the long last passes of all chunks share their launches."""
+    delay = kl.cast(kl.index, read_step(plan, 0).option)
+    return kl.select(launch > delay, launch - delay, kl.select(launch == 0, launch, fmt.STEPS - 1))
 
 
 def mirror(position: Value, size: Value) -> Value:

@@ -4,16 +4,19 @@
 since the next one's tables depend on what it decoded.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from taria import lang as kl
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._model._bits import variable
-from taria.kernels._rans._lanes import divide_state
-from taria.lang import Operand, Ref, Value, i16, i32, u16, u32
+from taria._codecs._field._model._staging import Stage
+from taria.kernels._rans._lanes import divide_in_floats, twice_inverse
+from taria.lang import Operand, Ref, Value, f32, i16, i32, u16, u32
 
 LOW = 1 << 16  # The least state, and every lane's first.
 _TOTAL = 1 << fmt.PRECISION
+_WINDOW = 24  # Words.
 # An escaped number is sent without its top bit, after its length: in two bits, or five more.
 _SHORTEST, _LONG = 4, 3
 _ESCAPE_OFFSET = fmt.ESCAPE - (1 << _SHORTEST)
@@ -29,30 +32,68 @@ class Tables:
     def entry(self, position: Value) -> Value:
         return kl.cast(u32, self.entries.reshape(self.entries.size)[position])
 
-    def find(self, table: Value, slot: Value) -> list[Value]:
-        """The position of the entry that holds each slot. A CPU compares a whole table at once."""
-        lasts = self.lasts.reshape(self.lasts.size)
-        first, slot = table * fmt.TOKENS, kl.cast(i32, slot)
+    def entry_of(self, table: Value, number: Value) -> tuple[Value, Value]:
+        """A number's entry, and whether it needs the escape."""
+        entry = self.entry(table * fmt.TOKENS + kl.cast(i32, kl.minimum(number, fmt.ESCAPE)))
+        return entry, (number >= fmt.ESCAPE) | (entry >> 16 == 0)
+
+    def prepare(self, symbol: Value, context: Value) -> list[Value]:
+        """The arguments of `Encoder.put`. A GPU also does whatever need not wait for the state."""
+        if not kl.on_gpu():
+            return [symbol, context]
+        table, raw_bits = _split(context)
+        entry, escapes = self.entry_of(table, _fold(symbol, raw_bits)[1])
+        inverse = kl.bitcast(i32, twice_inverse(kl.maximum(entry >> 16, 1)))
+        return [symbol, context, kl.select(escapes | (raw_bits != 0), 0, entry), inverse]
+
+    def find(self, table: Value, slot: Value) -> tuple[Value, Value]:
+        """The token that holds each slot, and its entry."""
         if kl.on_gpu():
-            for bit in reversed(range(fmt.TOKENS.bit_length() - 1)):
-                first += kl.cast(i32, kl.cast(i32, lasts[first + (1 << bit) - 1]) < slot) << bit
-            return [first]
-        found = []
-        for key in kl.cast(u32, first << 16 | slot):
+            return self._select(table, slot)
+        # A CPU compares a whole table at once.
+        lasts, found = self.lasts.reshape(self.lasts.size), []
+        for key in kl.cast(u32, ((table * fmt.TOKENS) << 16) | kl.cast(i32, slot)):
             is_passed = lasts.load(key >> 16, lanes=fmt.TOKENS) < kl.cast(i16, key)
             found.append((key >> 16) + kl.sum_lanes(kl.cast(u32, is_passed)))
-        return found
+        return self._at(found)
+
+    def _at(self, positions: list[Value]) -> tuple[Value, Value]:
+        entries = kl.stack([self.entry(position) for position in positions])
+        return kl.cast(u32, kl.stack(positions)) & fmt.ESCAPE, entries
+
+    def _select(self, table: Value, slot: Value) -> tuple[Value, Value]:
+        """A binary search in registers. No load waits for the slot."""
+        row = self.lasts.load(table, 0, lanes=fmt.TOKENS, aligned=True)
+        pairs, slot = list(kl.pack(i16, row)), kl.cast(i32, slot)
+        token, before = kl.full(u32, 0), kl.full(i32, -1)
+        while half := len(pairs) // 2:
+            middle = kl.cast(i32, pairs[half - 1] >> 16)
+            is_passed = middle < slot
+            token += kl.cast(u32, is_passed) * (2 * half)
+            before = kl.select(is_passed, middle, before)
+            pairs = [kl.select(is_passed, pairs[half + n], pairs[n]) for n in range(half)]
+        low, high = kl.cast(i32, pairs[0] & 0xFFFF), kl.cast(i32, pairs[0] >> 16)
+        is_passed = low < slot
+        before, last = kl.select(is_passed, low, before), kl.select(is_passed, high, low)
+        return token + kl.cast(u32, is_passed), kl.cast(u32, ((last - before) << 16) + before + 1)
 
 
 class OneTable(Tables):
     """In place of `lasts` it has the token of every slot, which spares the search."""
 
-    def find(self, table: Value, slot: Value) -> list[Value]:
-        return [kl.cast(u32, kl.cast(kl.u8, self.lasts[own])) for own in slot]
+    def find(self, table: Value, slot: Value) -> tuple[Value, Value]:
+        return self._at([kl.cast(u32, kl.cast(kl.u8, self.lasts[own])) for own in slot])
 
 
 def _split(context: Value) -> tuple[Value, Value]:
     return context & (1 << fmt.TABLE_BITS) - 1, kl.cast(u32, context >> fmt.TABLE_BITS)
+
+
+def _fold(symbol: Value, raw_bits: Value) -> tuple[Value, Value]:
+    """A number whose low bits are sent raw, and its other bits in zigzag order."""
+    centred = symbol + kl.cast(i32, 1 << raw_bits >> 1)
+    high = centred >> kl.cast(i32, raw_bits)
+    return centred, kl.cast(u32, (high << 1) ^ (high >> 31))
 
 
 def _mask(bits: Value) -> Value:
@@ -66,25 +107,34 @@ class Encoder:
         self._tables, self._words, self._start = tables, words, start
         self.state, self.cursor = variable(LOW, u32), variable(end)
 
-    def put(self, symbol: Value, context: Value) -> None:
+    def put(self, symbol: Value, context: Value, *ahead: Value) -> None:
+        """If there is more, it is the entry of a plain token or else 0, and its inverse."""
+        if not ahead:
+            self._put_any(symbol, context)
+            return
+        with kl.when(ahead[0] != 0) as otherwise:
+            self._put_token(kl.cast(u32, ahead[0]), kl.bitcast(f32, ahead[1]))
+        with otherwise():
+            self._put_any(symbol, context)
+
+    def _put_any(self, symbol: Value, context: Value) -> None:
         table, raw_bits = _split(context)
-        centred = symbol + kl.cast(i32, 1 << raw_bits >> 1)
-        high = centred >> kl.cast(i32, raw_bits)
-        number = kl.cast(u32, high << 1 ^ high >> 31)
-        first = table * fmt.TOKENS
-        entry = variable(
-            self._tables.entry(first + kl.cast(i32, kl.minimum(number, fmt.ESCAPE))), u32
-        )
+        centred, number = _fold(symbol, raw_bits)
+        own, escapes = self._tables.entry_of(table, number)
+        entry = variable(own, u32)
         with kl.when(kl.any_lane(raw_bits != 0)):
             self._put_bits(kl.cast(u32, centred), raw_bits)
-        escapes = (number >= fmt.ESCAPE) | (entry.value >> 16 == 0)
         with kl.when(kl.any_lane(escapes)):
             self._put_escaped(number, escapes)
-            entry.value = kl.select(escapes, self._tables.entry(first + fmt.ESCAPE), entry.value)
-        frequency = entry.value >> 16
-        kept = self._make_room(self.state.value >> 32 - fmt.PRECISION >= frequency)
-        coded = kept + divide_state(kept, frequency) * (_TOTAL - frequency)
-        self.state.value = coded + (entry.value & 0xFFFF)
+            escape = self._tables.entry(table * fmt.TOKENS + fmt.ESCAPE)
+            entry.value = kl.select(escapes, escape, entry.value)
+        self._put_token(entry.value, twice_inverse(entry.value >> 16))
+
+    def _put_token(self, entry: Value, inverse: Value) -> None:
+        frequency = entry >> 16
+        kept = self._make_room(self.state.value >> (32 - fmt.PRECISION) >= frequency)
+        coded = kept + divide_in_floats(kept, frequency, inverse) * (_TOTAL - frequency)
+        self.state.value = coded + (entry & 0xFFFF)
 
     def _put_escaped(self, number: Value, escapes: Value) -> None:
         def if_escaped(bits: Operand) -> Value:
@@ -106,7 +156,7 @@ class Encoder:
 
     def _make_room(self, is_full: Value) -> Value:
         state = self.state.value
-        with kl.when(kl.any_lane(is_full)):
+        with nullcontext() if kl.on_gpu() else kl.when(kl.any_lane(is_full)):
             # A word that is not due is written too, and later written over.
             self._words[self.cursor.value] = kl.cast(i16, state)
             self.cursor.value = kl.maximum(self.cursor.value - kl.cast(i32, is_full), self._start)
@@ -119,14 +169,19 @@ class Decoder:
     def __init__(self, tables: Tables, words: Ref, state: Value, cursor: Value) -> None:
         self._tables, self._words = tables, words
         self.state, self.cursor = variable(kl.cast(u32, state), u32), variable(cursor)
+        self._window, self._window_start = Stage(_WINDOW), variable(cursor)
+
+    def fetch_words(self) -> None:
+        """On a GPU, bring near the words that a round of symbols is likely to take."""
+        self._window_start.value = self.cursor.value
+        self._window.fill([self._word(self.cursor.value + n) for n in range(_WINDOW)])
 
     def take(self, context: Value) -> Value:
         table, raw_bits = _split(context)
         slot = self.state.value & _TOTAL - 1
-        found = self._tables.find(table, slot)
-        entry = kl.stack([self._tables.entry(position) for position in found])
+        token, entry = self._tables.find(table, slot)
         self._refill((entry >> 16) * (self.state.value >> fmt.PRECISION) + slot - (entry & 0xFFFF))
-        number = variable(kl.cast(u32, kl.stack(found)) & fmt.ESCAPE, u32)
+        number = variable(token, u32)
         with kl.when(kl.any_lane(number.value == fmt.ESCAPE)):
             escapes = number.value == fmt.ESCAPE
             number.value = kl.select(escapes, self._take_escaped(escapes), number.value)
@@ -156,8 +211,21 @@ class Decoder:
 
     def _refill(self, state: Value) -> None:
         is_low, self.state.value = state < LOW, state
-        with kl.when(kl.any_lane(is_low)):
-            position = kl.minimum(self.cursor.value, kl.cast(i32, self._words.size) - 1)
-            word = kl.cast(u32, kl.cast(u16, self._words[position]))
-            self.state.value = kl.select(is_low, state << 16 | word, state)
-            self.cursor.value += kl.cast(i32, is_low)
+        if not kl.on_gpu():
+            with kl.when(kl.any_lane(is_low)):
+                self._shift_in(is_low, state, self._word(self.cursor.value))
+            return
+        # Some lane of a warp is nearly always low, so a branch would save nothing.
+        slot = self.cursor.value - self._window_start.value
+        word = variable(kl.cast(u32, self._window[kl.minimum(slot, _WINDOW - 1)]), u32)
+        with kl.when(slot >= _WINDOW):
+            word.value = self._word(self.cursor.value)
+        self._shift_in(is_low, state, word.value)
+
+    def _shift_in(self, is_low: Value, state: Value, word: Value) -> None:
+        self.state.value = kl.select(is_low, (state << 16) | word, state)
+        self.cursor.value += kl.cast(i32, is_low)
+
+    def _word(self, position: Value) -> Value:
+        inside = kl.minimum(position, kl.cast(i32, self._words.size) - 1)
+        return kl.cast(u32, kl.cast(u16, self._words[inside]))

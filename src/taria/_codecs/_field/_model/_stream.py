@@ -4,46 +4,72 @@ from collections.abc import Callable, Iterator
 
 from taria import lang as kl
 from taria._codecs._field import _format as fmt
-from taria._codecs._field._model._bits import Crew, divide, iota, lanes
+from taria._codecs._field._model._bits import Crew, divide, iota, lanes, rows
 from taria._codecs._field._model._rans import LOW, Decoder, Encoder, Tables
+from taria._codecs._field._model._staging import WARP, Stage
 from taria.lang import Ref, Value, i16, i32, u16
 
 Lasts = kl.In[i16, "tables", fmt.TOKENS]
 Entries = kl.In[i32, "tables", fmt.TOKENS]
-Heads = kl.Out[i32, 3, fmt.MOST_LANES]
+HEADS = "chunks", 3, fmt.MOST_LANES
 STATE, CURSOR, END = range(3)  # The rows of the lanes' heads.
 _HEADER_WORDS = 3
 _MOST_WORDS = 0xFFFF  # In a lane.
+_ROUND = 32  # Symbols that a GPU's lane fetches at once.
 
 
-def own_lanes(count: Value) -> Iterator[Value]:
-    """Launch the kernel, and loop over the first lane of each of this thread's vectors."""
-    crew = Crew(on_cpu=4, on_gpu=fmt.MOST_LANES)
+def lane_crew(chunks: kl.Operand) -> Crew:
+    """Warps on one core would wait for each other's look-ups, so each has a block to itself."""
+    return Crew(chunks, on_cpu=4, on_gpu=fmt.MOST_LANES, max_block=WARP)
+
+
+def _each_lane(crew: Crew, count: Value) -> Iterator[Value]:
+    """Loop over the first lane of each of this thread's vectors."""
     return (item * lanes() for item, _ in crew.share(divide(count, lanes())))
 
 
-def own_positions(
-    lane: Value, count: Value, origin: kl.Operand, symbols: Value, *, backwards: bool = False
-) -> Iterator[Value]:
-    """Loop over a lane's symbols in a run. Each group of lanes takes one stretch of it."""
-    vectors = divide(symbols + fmt.GROUP - 1, fmt.GROUP)
+def walk(
+    lane: Value,
+    count: Value,
+    run: tuple[kl.Operand, Value],
+    fetch: Callable[[Value], list[Value]],
+    *,
+    backwards: bool = False,
+    before_round: Callable[[], None] = lambda: None,
+) -> Iterator[tuple[Value, list[Value]]]:
+    """Loop over a lane's positions in a run of symbols, with what `fetch` gives for each.
+
+    A run is its origin and its length. Each group of lanes takes one contiguous part of it.
+    """
+    vectors = divide(run[1] + fmt.GROUP - 1, fmt.GROUP)
     each = divide(vectors * fmt.GROUP + count - fmt.GROUP, count)
     first = divide(lane, fmt.GROUP) * each
     stop = kl.minimum(first + each, vectors)
-    for turn in kl.loop(first, stop):
+
+    def position(turn: Value) -> Value:
         vector = first + stop - 1 - kl.cast(i32, turn) if backwards else kl.cast(i32, turn)
-        yield origin + vector * fmt.GROUP + (lane & fmt.GROUP - 1)
+        return run[0] + vector * fmt.GROUP + (lane & (fmt.GROUP - 1))
+
+    if not kl.on_gpu():
+        yield from ((at, fetch(at)) for at in map(position, kl.loop(first, stop)))
+        return
+    for start in kl.loop(first, stop, _ROUND):
+        turns = (kl.minimum(kl.cast(i32, start) + n, stop - 1) for n in range(_ROUND))
+        fetched = [fetch(position(turn)) for turn in turns]
+        before_round()
+        stages = [Stage(_ROUND).fill(values) for values in zip(*fetched, strict=True)]
+        for turn in kl.loop(start, kl.minimum(start + _ROUND, kl.cast(kl.index, stop))):
+            yield position(turn), [stage[turn - start] for stage in stages]
 
 
 def encoding(
-    tables: Tables, words: Ref, heads: Ref, count: Value
-) -> Iterator[tuple[Value, Callable[[Value, Value], None]]]:
-    """Loop over this thread's lanes, with a function that takes their symbols and contexts."""
-    for lane in own_lanes(count):
+    crew: Crew, tables: Tables, words: Ref, heads: Ref, count: Value
+) -> Iterator[tuple[Value, Encoder]]:
+    """Loop over this thread's lanes."""
+    for lane in _each_lane(crew, count):
         room = kl.minimum(divide(words.size, count) - _HEADER_WORDS, _MOST_WORDS)
         start = (lane + iota()) * room
-        encoder = Encoder(tables, words, start, start + room - 1)
-        yield lane, encoder.put
+        yield lane, (encoder := Encoder(tables, words, start, start + room - 1))
         # A lane that has run out of room ends before it starts.
         end = kl.select(encoder.cursor.value > start, start + room, 0)
         for row, value in enumerate((encoder.state.value, encoder.cursor.value + 1, end)):
@@ -51,30 +77,37 @@ def encoding(
 
 
 def decoding(
-    tables: Tables, words: Ref, heads: Ref, count: Value
-) -> Iterator[tuple[Value, Callable[[Value], Value]]]:
-    """Loop over this thread's lanes, with a function from their contexts to their symbols."""
-    for lane in own_lanes(count):
+    crew: Crew, tables: Tables, words: Ref, heads: Ref, count: Value
+) -> Iterator[tuple[Value, Decoder]]:
+    """Loop over this thread's lanes."""
+    for lane in _each_lane(crew, count):
         state, cursor = (heads.load(row, lane, lanes=lanes()) for row in (STATE, CURSOR))
-        decoder = Decoder(tables, words, state, cursor)
-        yield lane, decoder.take
+        yield lane, (decoder := Decoder(tables, words, state, cursor))
         heads.store(STATE, lane, value=kl.cast(i32, decoder.state.value))
         heads.store(CURSOR, lane, value=decoder.cursor.value)
+
+
+def _count_of(settings: Ref, lanes_at: int) -> Value:
+    return settings.reshape(settings.size)[lanes_at]
 
 
 @kl.kernel(guarded=False, zeroed=False)
 def pack(
     settings: kl.Ref,
-    words: kl.In[i16, "room"],
-    heads: kl.In[i32, 3, fmt.MOST_LANES],
-    stream: kl.Out[i16, "room"],
-    length: kl.Out[i32, 1],
+    words: kl.In[i16, "chunks", "room"],
+    heads: kl.In[i32, *HEADS],
+    stream: kl.Out[i16, "chunks", "room"],
+    length: kl.Out[i32, "chunks", 1],
     *,
     lanes_at: int,
 ) -> None:
     """Join the lanes. The length is in words, or -1 if a lane had too many."""
-    (lane,), (thread, block_size) = kl.programs(fmt.MOST_LANES), kl.thread_id()
-    count = kl.cast(kl.index, settings.reshape(settings.size)[lanes_at])
+    (chunk, lane), (thread, block_size) = (
+        kl.programs(words.shape[0], fmt.MOST_LANES),
+        kl.thread_id(),
+    )
+    settings, words, heads, stream, length = rows(chunk, settings, words, heads, stream, length)
+    count = kl.cast(kl.index, _count_of(settings, lanes_at))
 
     def size_of(lane: Value) -> Value:
         return kl.cast(kl.index, heads[END, lane] - heads[CURSOR, lane])
@@ -95,9 +128,15 @@ def pack(
 
 
 @kl.kernel(guarded=False, zeroed=False)
-def unpack(settings: kl.Ref, stream: kl.In[i16, "words"], heads: Heads, *, lanes_at: int) -> None:
-    kl.programs(1)
-    count = settings.reshape(settings.size)[lanes_at]
+def unpack(
+    settings: kl.Ref,
+    stream: kl.In[i16, "chunks", "words"],
+    heads: kl.Out[i32, *HEADS],
+    *,
+    lanes_at: int,
+) -> None:
+    settings, stream, heads = rows(*kl.programs(stream.shape[0]), settings, stream, heads)
+    count = _count_of(settings, lanes_at)
 
     def word(position: Value) -> Value:
         return kl.cast(i32, kl.cast(u16, stream[kl.minimum(position, stream.size - 1)]))
@@ -114,14 +153,14 @@ def unpack(settings: kl.Ref, stream: kl.In[i16, "words"], heads: Heads, *, lanes
 @kl.kernel(guarded=False, zeroed=False)
 def check_end(
     settings: kl.Ref,
-    heads: kl.In[i32, 3, fmt.MOST_LANES],
-    length: kl.Out[i32, 1],
+    heads: kl.In[i32, *HEADS],
+    length: kl.Out[i32, "chunks", 1],
     *,
     lanes_at: int,
 ) -> None:
     """The stream's length in words, or -1 unless every lane is back where an encoder starts."""
-    kl.programs(1)
-    count = settings.reshape(settings.size)[lanes_at]
+    settings, heads, length = rows(*kl.programs(heads.shape[0]), settings, heads, length)
+    count = _count_of(settings, lanes_at)
     with kl.when(kl.thread_id()[0] == 0):
         is_whole = kl.Variable(True)
         for lane in kl.loop(0, count):
