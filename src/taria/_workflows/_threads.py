@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 # With the interpreter and the slabs that are being read or written, this stays under 1 GB.
 _WORKERS_BYTES = 680_000_000
-_CODEC_BYTES = 60_000_000
+_CODEC_BYTES = 85_000_000
 _CHUNK_COPIES = (
     5  # Its share of a slab, its words, its payload, and what the allocator holds on to.
 )

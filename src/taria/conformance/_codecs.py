@@ -21,7 +21,6 @@ from taria.pipeline._trace import trace_model
 from taria.runtime import Module
 from taria.runtime._calls import Call
 from taria.runtime._compare import Expected
-from taria.runtime._device import Result
 from taria.targets import get_target
 
 _FIELD_SIDE, _IMAGE_SIDE = 256, 64
@@ -45,7 +44,7 @@ class CodecCase:
 class _Watched:
     """A result, and what was read of it. The rest may never have been written."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Any) -> None:
         self._result, self.seen = result, result.read(0)
         self.size = math.prod(result.view.shape)
 

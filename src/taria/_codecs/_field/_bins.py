@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from taria._codecs._field import _format as fmt
+from taria._codecs._field._buffers import blockwise
 from taria._codecs._field._engine import Engine
 from taria._codecs._field._planes import Bytes, read_planes, write_planes
-from taria._codecs._field._words import read_signed, write_signed
+from taria._codecs._field._words import as_words, read_signed, write_signed
 from taria._container import Cursor
 
 Numbers = NDArray[np.signedinteger]
@@ -61,10 +62,10 @@ def write_binned(engine: Engine, numbers: Numbers) -> bytes:
     gaps = np.diff(lows[order].astype(np.int64), prepend=0).tolist()
     parts = [bytes([len(bins), *widths[order]]), *map(write_signed, gaps)]
     parts.append(_write_tokens(engine, np.argsort(order).astype(np.uint8)[own], len(bins)))
-    offsets = _offsets(numbers, lows[own])
-    parts.append(_pack(offsets & 0xFFFFFFFF, np.minimum(widths, 32)[own]))
+    offsets = numbers - lows[own]  # They may wrap, which changes none of their bits.
+    parts.append(_pack(as_words(offsets).astype(np.uint32), np.minimum(widths, 32)[own]))
     if widths.max() > 32:
-        parts.append(_pack(offsets >> 32, (np.maximum(widths, 32) - 32)[own]))
+        parts.append(_pack(as_words(offsets) >> 32, (np.maximum(widths, 32) - 32)[own]))
     return b"".join(parts)
 
 
@@ -77,10 +78,12 @@ def read_binned(engine: Engine, cursor: Cursor, count: int, dtype: DTypeLike) ->
     lows = np.cumsum([read_signed(cursor) for _ in widths], dtype=np.int64)
     if (own := _read_tokens(engine, cursor, count, widths.size)).max() >= widths.size:
         raise ValueError("a number is in no bin")
-    numbers = lows[own] + _unpack(cursor, np.minimum(widths, 32)[own])
+    numbers = _unpack(cursor, np.minimum(widths, 32)[own]).astype(dtype)
     if widths.max() > 32:
-        numbers += _unpack(cursor, (np.maximum(widths, 32) - 32)[own]) << 32
-    return numbers.astype(dtype, copy=False)
+        high = _unpack(cursor, (np.maximum(widths, 32) - 32)[own])
+        numbers += (high.astype(np.int64) << 32).astype(dtype)
+    numbers += lows.astype(dtype)[own]
+    return numbers
 
 
 def _write_tokens(engine: Engine, own: Bytes, bins: int) -> bytes:
@@ -152,17 +155,27 @@ def _pack(offsets: NDArray[Any], widths: NDArray[np.uint8]) -> bytes:
     """One after another, the lowest bit first. None has over 32 bits."""
     if not widths.any():
         return b""
-    stops = widths.cumsum(dtype=np.uint32)
-    starts, length = stops - widths, -(-int(stops[-1]) // 8)
+    starts, length = _starts(widths)
     places, words = starts >> 5, np.zeros(length // 4 + 2, np.uint64)
     firsts = np.append(0, np.flatnonzero(places[1:] != places[:-1]) + 1)
-    words[places[firsts]] = np.add.reduceat(offsets << (starts & 31), firsts)
+    starts &= 31
+    words[places[firsts]] = np.add.reduceat(np.left_shift(offsets, starts, dtype=np.uint64), firsts)
     words[1:] |= words[:-1] >> 32
     return words.astype("<u4").tobytes()[:length]
 
 
-def _unpack(cursor: Cursor, widths: NDArray[np.uint8]) -> NDArray[np.int64]:
-    stops = widths.cumsum(dtype=np.int64)
-    starts, length = stops - widths, -(-int(stops[-1]) // 8)
-    at_each_byte = np.ndarray(length + 1, "<i8", bytes(cursor.take(length)) + bytes(8), 0, (1,))
-    return (at_each_byte[starts >> 3] >> (starts & 7)) & ((np.int64(1) << widths) - 1)
+def _unpack(cursor: Cursor, widths: Bytes) -> NDArray[np.uint32]:
+    starts, length = _starts(widths)
+    at_each_byte = np.ndarray(length + 1, "<u8", bytes(cursor.take(length)) + bytes(8), 0, (1,))
+
+    def read(starts: NDArray[np.uint32], widths: Bytes) -> NDArray[np.uint32]:
+        masks = (np.uint64(1) << widths) - 1
+        return ((at_each_byte[starts >> 3] >> (starts & 7)) & masks).astype(np.uint32)
+
+    return blockwise(read, starts, widths)
+
+
+def _starts(widths: Bytes) -> tuple[NDArray[np.uint32], int]:
+    """In bits, and the bytes of all."""
+    stops = widths.cumsum(dtype=np.uint32)
+    return stops - widths, -(-int(stops[-1]) // 8)

@@ -1,5 +1,6 @@
-"""Sizing the arrays that go to the module, and the streams that come back."""
+"""Sizing the arrays that go to the module, those of the host, and the streams that come back."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from taria._container import Cursor, varint
 from taria.errors import StreamError
 from taria.runtime import empty
 
+_BLOCK = 1 << 15
 _LANE_BYTES = 8192  # A lane wastes five.
 
 
@@ -23,6 +25,14 @@ def padded(array: NDArray[Any], spare: int = 0) -> NDArray[Any]:
     result = empty(rounded(array.size + spare), array.dtype)
     result[: array.size], result[array.size :] = array.reshape(-1), 0
     return result
+
+
+def blockwise(function: Callable[..., NDArray[Any]], *arrays: NDArray[Any]) -> NDArray[Any]:
+    """An elementwise function, a block at a time, so that its intermediates stay in the cache."""
+    flat = [array.reshape(-1) for array in arrays]
+    starts = range(0, flat[0].size or 1, _BLOCK)
+    blocks = [function(*(each[start : start + _BLOCK] for each in flat)) for start in starts]
+    return np.concatenate(blocks).reshape(arrays[0].shape)
 
 
 def lanes_for(symbols: int, bits: float, lane_bytes: int = _LANE_BYTES) -> int:

@@ -54,5 +54,5 @@ def _largest_error(decoded: NDArray[Any] | None, chunk: NDArray[Any]) -> float:
     if decoded is None:
         return 0.0
     errors = np.subtract(widened(decoded), widened(chunk), dtype=np.float64)
-    errors[np.isnan(errors)] = 0  # What is not finite comes back exactly.
-    return float(max(errors.max(), -errors.min()))
+    # What is not finite comes back exactly, and its error is NaN.
+    return float(np.fmax.reduce(np.abs(errors, errors), None, initial=0))

@@ -6,16 +6,18 @@ and wastes 0.03 bits a value.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from taria._codecs._field._buffers import blockwise
 from taria._codecs._field._engine import Engine
 from taria._codecs._field._exceptions import Opening, write_exceptions
 from taria._codecs._field._grid import Coded, Decode, Encode, Grid, union
-from taria._codecs._field._lattice import spacing
+from taria._codecs._field._lattice import Ends, spacing
 from taria._codecs._field._layout import Mode
 from taria._codecs._field._lossless import read_signs, write_signs
 from taria._codecs._field._masks import Mask
@@ -42,23 +44,23 @@ def write_pointwise(
     engine: Engine, outer: Grid, chunk: NDArray[Any], settings: Settings, encode: Encode
 ) -> Coded | None:
     """None if `round_mantissas` would serve better."""
-    share, values, words = settings.pointwise, chunk.astype(np.float64), as_words(chunk)
-    skipped = _kept(chunk, settings) | (is_float(chunk.dtype) < (np.abs(values) > _LARGEST_INTEGER))
+    share, values, words = settings.pointwise, widened(chunk), as_words(chunk)
+    skipped = _kept(chunk, settings)
+    if not is_float(chunk.dtype):
+        skipped |= (values > _LARGEST_INTEGER) | (values < -_LARGEST_INTEGER)
     grid = outer.without(skipped)
     if settings.rewritable or share < _TIGHTEST or not grid.count:
         return None
-    if not (
-        radius := _choose_radius(share, np.abs(Sample(chunk, grid.skipped).values), chunk.dtype)
-    ):
+    sizes = np.abs(Sample(chunk, grid.skipped).values)
+    if not (radius := _choose_radius(share, sizes, chunk.dtype)):
         return None
-    ends = (coded := grid.select(values)).min(), coded.max()
-    logarithms = _logarithms(np.where(skipped, coded[0], values))
+    ends = float(grid.select(values).min()), float(grid.select(values).max())
+    logarithms = blockwise(_logarithms, np.where(skipped, grid.first(values), values))
     bound = math.log1p(radius) / _STEEPEST * _ONE - 3  # Less the rounding of both conversions.
     inner = encode(logarithms, Settings(bound=bound, preset=settings.preset), grid.skipped)
-    decoded = _values(
-        logarithms if inner.decoded is None else inner.decoded, values < 0, ends, chunk.dtype
-    )
-    missed = _missed(decoded, chunk, ends, settings) & ~skipped
+    logarithms = logarithms if inner.decoded is None else inner.decoded
+    decoded = blockwise(partial(_values, ends=ends, dtype=chunk.dtype), logarithms, values < 0)
+    missed = blockwise(partial(_missed, ends=ends, settings=settings), decoded, chunk) & ~skipped
     np.copyto(as_words(decoded), words, where=skipped | missed)
     parts = [
         Opening.write(engine, words, outer.among(skipped)).of(Mode.POINTWISE),
@@ -72,7 +74,9 @@ def read_pointwise(
     engine: Engine, cursor: Cursor, grid: Grid, dtype: np.dtype[Any], decode: Decode
 ) -> NDArray[Any]:
     negative, ends = read_signs(engine, cursor, grid), read_range(cursor, dtype)
-    return _values(decode(grid.shape, np.dtype(np.int64), grid.skipped), negative, ends, dtype)
+    logarithms = decode(grid.shape, np.dtype(np.int64), grid.skipped)
+    signs = np.broadcast_to(negative, grid.shape)
+    return blockwise(partial(_values, ends=ends, dtype=dtype), logarithms, signs)
 
 
 def round_mantissas(chunk: NDArray[Any], settings: Settings) -> tuple[NDArray[Any], Mask | None]:
@@ -87,7 +91,8 @@ def round_mantissas(chunk: NDArray[Any], settings: Settings) -> tuple[NDArray[An
         return chunk, None
     words, values = as_words(chunk), widened(chunk)[~kept]
     rounded = ((words + (1 << (idle - 1))) >> idle << idle).view(chunk.dtype)
-    kept |= _missed(rounded, chunk, (values.min(), values.max()), settings)
+    ends = float(values.min()), float(values.max())
+    kept |= blockwise(partial(_missed, ends=ends, settings=settings), rounded, chunk)
     np.copyto(as_words(rounded), words, where=kept)
     return rounded, union(kept & (words >> idle << idle != words))
 
@@ -97,9 +102,7 @@ def _kept(chunk: NDArray[Any], settings: Settings) -> Mask:
     return (values == 0) | ~np.isfinite(values) | settings.missing.among(values)
 
 
-def _missed(
-    decoded: NDArray[Any], chunk: NDArray[Any], ends: tuple[Any, Any], settings: Settings
-) -> Mask:
+def _missed(decoded: NDArray[Any], chunk: NDArray[Any], ends: Ends, settings: Settings) -> Mask:
     decoded, values = decoded.astype(np.float64), chunk.astype(np.float64)
     # A ratio, since a share of a tiny value would round. The margin covers the ratio's rounding.
     missed = ~(np.abs((decoded - values) / values) <= settings.pointwise * (1 - 2.0**-50))
@@ -124,14 +127,14 @@ def _choose_radius(share: float, sizes: NDArray[np.float64], dtype: np.dtype[Any
     return min((share * (1 - 2.0**-n) for n in range(1, 9)), key=cost)
 
 
-def _logarithms(values: NDArray[np.float64]) -> NDArray[np.int64]:
-    halves, octaves = np.frexp(np.abs(values))
+def _logarithms(values: NDArray[Any]) -> NDArray[np.int64]:
+    halves, octaves = np.frexp(np.abs(values.astype(np.float64)))
     fractions = np.rint(np.sqrt(6 * halves - 2) * _ONE).astype(np.int64) - _ONE
     return (octaves.astype(np.int64) << _BITS) + fractions
 
 
 def _values(
-    logarithms: NDArray[np.int64], negative: Any, ends: tuple[Any, Any], dtype: np.dtype[Any]
+    logarithms: NDArray[np.int64], negative: Any, ends: Ends, dtype: np.dtype[Any]
 ) -> NDArray[Any]:
     """From a fraction f, the mantissa is ((1 + f)² + 2) / 3."""
     roots = (logarithms & (_ONE - 1)) + _ONE

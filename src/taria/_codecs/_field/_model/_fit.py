@@ -42,7 +42,7 @@ def fit(
     launch: Value,
 ) -> None:
     """A rough fit weighs samples by their activity. The final one weighs them by its errors."""
-    tensors = rows(*kl.programs(plan.shape[0]), plan, levels, mask, pyramid, symbols)
+    tensors = rows(kl.programs(plan.shape[0])[0], plan, levels, mask, pyramid, symbols)
     plan, levels, mask, pyramid, symbols = tensors
     own = read_step(plan, step := step_of(plan, launch))
     tile, products = kl.shared(i32, _ROWS, _TILE), kl.shared(i64, _ROWS, _ROWS)

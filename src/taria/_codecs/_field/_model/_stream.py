@@ -135,7 +135,7 @@ def unpack(
     *,
     lanes_at: int,
 ) -> None:
-    settings, stream, heads = rows(*kl.programs(stream.shape[0]), settings, stream, heads)
+    settings, stream, heads = rows(kl.programs(stream.shape[0])[0], settings, stream, heads)
     count = _count_of(settings, lanes_at)
 
     def word(position: Value) -> Value:
@@ -159,7 +159,7 @@ def check_end(
     lanes_at: int,
 ) -> None:
     """The stream's length in words, or -1 unless every lane is back where an encoder starts."""
-    settings, heads, length = rows(*kl.programs(heads.shape[0]), settings, heads, length)
+    settings, heads, length = rows(kl.programs(heads.shape[0])[0], settings, heads, length)
     count = _count_of(settings, lanes_at)
     with kl.when(kl.thread_id()[0] == 0):
         is_whole = kl.Variable(True)
