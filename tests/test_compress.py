@@ -16,7 +16,7 @@ from trz_support import assert_same, assert_within, smooth
 import taria
 from taria._codecs import _field
 from taria._workflows import _threads
-from taria._workflows._request import Bound, Kind
+from taria._workflows._request import Bound, BoundKind
 from taria.codecs import Reader
 from taria.errors import ArgumentError, FileError, StreamError, TargetError
 
@@ -165,7 +165,7 @@ FLOATS = st.floats(allow_nan=False, allow_infinity=False)
     st.floats(0, 1e300),
 )
 def test_a_relative_bound_is_never_rounded_up(ends, fraction):
-    bound = Bound(fraction, Kind.RELATIVE).absolute(ends)
+    bound = Bound(fraction, BoundKind.RELATIVE).absolute(ends)
     exact = Fraction(fraction) * abs(Fraction(ends[0]) - Fraction(ends[1]))
     wanted = float(min(exact, Fraction(sys.float_info.max)))
     assert bound == pytest.approx(wanted, rel=1e-15, abs=5e-324)

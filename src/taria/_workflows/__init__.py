@@ -7,15 +7,15 @@ from taria._workflows._encoding import write_trz
 from taria._workflows._export import Exported, export_model
 from taria._workflows._inspect import inspect_file, is_trz
 from taria._workflows._reader import Reader, StoredArray
-from taria._workflows._request import Bound, Kind, Request, as_number
+from taria._workflows._request import Bound, BoundKind, Request, as_number
 
 __all__ = [
     "Bound",
+    "BoundKind",
     "Compressed",
     "Decompressed",
     "Exported",
     "Indexed",
-    "Kind",
     "Reader",
     "Request",
     "StoredArray",

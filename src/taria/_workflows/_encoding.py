@@ -14,8 +14,8 @@ from taria._formats import Contents, Source
 from taria._workflows._cluster import Cluster
 from taria._workflows._plan import Coded, Plan, plan_arrays
 from taria._workflows._range import survey
-from taria._workflows._ratio import Array, meet_ratios
-from taria._workflows._request import Kind, Request
+from taria._workflows._ratio import Searchable, meet_ratios
+from taria._workflows._request import BoundKind, Request
 from taria._workflows._threads import in_order
 
 
@@ -41,9 +41,9 @@ def write_trz(
     sources, runner = contents.sources, _Runner(cluster, not cluster and choice.uses_gpu_here)
     plans = plan_arrays(sources, request, choice, measure=measure)
     writer = Writer(file, [plan.entry for plan in plans], contents.metadata)
-    if any(bound.kind == Kind.RATIO for bound in request.bounds.values()):
+    if any(bound.kind == BoundKind.RATIO for bound in request.bounds.values()):
         arrays = [
-            Array(plan, partial(runner.settled, source), partial(runner.sizes, source))
+            Searchable(plan, partial(runner.settled, source), partial(runner.sizes, source))
             for source, plan in zip(sources, plans, strict=True)
         ]
         plans = meet_ratios(arrays, request, header_bytes=writer.size)

@@ -26,7 +26,7 @@ from taria._container import (
 )
 from taria._formats import Source
 from taria._workflows._range import sentinels
-from taria._workflows._request import Bound, Kind, Request
+from taria._workflows._request import Bound, BoundKind, Request
 from taria.errors import ArgumentError, BoundWarning, ModelError, _choices_hint, _warn
 
 
@@ -52,11 +52,11 @@ class Plan:
         """With its bound in stored units. Only some kinds draw on the `survey` of each slab."""
         if self.asked is None or not self.choice.main.keeps_bounds:
             return self
-        if self.asked.kind == Kind.POINTWISE:
+        if self.asked.kind == BoundKind.POINTWISE:
             return replace(self, settings=replace(self.settings, pointwise=self.asked.size))
         values = [value for each in surveys for value in each] if self.asked.needs_range else []
         bound = self.asked.absolute(values, self.scale)
-        for value in sentinels(values) if self.asked.kind != Kind.RATIO else ():
+        for value in sentinels(values) if self.asked.kind != BoundKind.RATIO else ():
             shown = native(self.entry.dtype).type(value)
             _warn(
                 f"in {label(self.entry.name)}, {shown!s} lies far from all other values, and "
@@ -64,7 +64,7 @@ class Plan:
                 f"give --fill-value {shown!s} (fill_value in Python)",
                 BoundWarning,
             )
-        if self.asked.kind == Kind.PSNR:
+        if self.asked.kind == BoundKind.PSNR:
             return replace(self, settings=replace(self.settings, rms=bound))
         entry, settings = replace(self.entry, bound=bound), replace(self.settings, bound=bound)
         return replace(self, entry=entry, settings=settings)
@@ -177,9 +177,9 @@ def _bounds(sources: Sequence[Source], request: Request, choice: Choice) -> list
 
 def _promise(source: Source, asked: Bound | None) -> dict[str, float]:
     """What an entry's metadata records of a bound that is not absolute."""
-    if not (asked and asked.size and asked.kind in (Kind.POINTWISE, Kind.PSNR)):
+    if not (asked and asked.size and asked.kind in (BoundKind.POINTWISE, BoundKind.PSNR)):
         return {}
-    if asked.kind == Kind.PSNR:
+    if asked.kind == BoundKind.PSNR:
         return {"psnr": asked.size}
     if np.any(attributes_of(source.metadata).get("add_offset", 0)):
         raise ArgumentError(

@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from taria._container import label
 from taria._workflows._plan import Plan
-from taria._workflows._request import Bound, Kind, Request
+from taria._workflows._request import Bound, BoundKind, Request
 from taria.errors import ArgumentError
 
 _MIN_BUDGET = 512  # Bytes. Beside larger arrays, one with less stays exact.
@@ -17,8 +18,10 @@ _MAX_TRIALS = 14
 _TOLERANCE = 0.01  # Of the size, or of the bound.
 
 
-class Array(NamedTuple):
-    """`sizes` gives the stored and the raw bytes of one slab in so many."""
+class Searchable(NamedTuple):
+    """An array that can be coded on trial. `sizes` gives the stored and the raw bytes of one slab
+    in so many.
+    """
 
     plan: Plan
     settled: Callable[[Plan], Plan]
@@ -31,13 +34,13 @@ class Array(NamedTuple):
     @property
     def ratio(self) -> float | None:
         asked = self.plan.asked
-        return asked.size if asked and asked.kind == Kind.RATIO else None
+        return asked.size if asked and asked.kind == BoundKind.RATIO else None
 
     def within(self, bound: float) -> Plan:
         return replace(self.plan, asked=Bound(bound))
 
 
-def meet_ratios(arrays: Sequence[Array], request: Request, header_bytes: int) -> list[Plan]:
+def meet_ratios(arrays: Sequence[Searchable], request: Request, header_bytes: int) -> list[Plan]:
     """Each array meets its own ratio. Those that are not named also make up for the header and
     for the arrays that stay exact, so that one ratio holds for the whole file.
     """
@@ -47,7 +50,7 @@ def meet_ratios(arrays: Sequence[Array], request: Request, header_bytes: int) ->
         n for n, plan in enumerate(plans) if (plan.entry.name or "").removeprefix("/") in names
     ]
     groups = [([n], ratio) for n in named if (ratio := arrays[n].ratio)]
-    if usual and usual.kind == Kind.RATIO:
+    if usual and usual.kind == BoundKind.RATIO:
         groups.append((sorted(set(range(len(arrays))) - set(named)), usual.size))
     total = sum(each.raw for each in arrays)
     for members, ratio in groups:
@@ -61,7 +64,7 @@ def meet_ratios(arrays: Sequence[Array], request: Request, header_bytes: int) ->
     return plans
 
 
-def _meet(arrays: list[Array], ratio: float, header_bytes: float) -> list[Plan]:
+def _meet(arrays: list[Searchable], ratio: float, header_bytes: float) -> list[Plan]:
     largest = max((each.raw for each in arrays if each.ratio), default=0)
     plans = [
         replace(each.plan, asked=None, why_exact="too small for the ratio")
@@ -72,10 +75,8 @@ def _meet(arrays: list[Array], ratio: float, header_bytes: float) -> list[Plan]:
     exact = [each._replace(plan=p) for each, p in zip(arrays, plans, strict=True) if not p.asked]
     fixed = header_bytes + sum(each.sizes(each.plan, 1)[0] for each in exact)
     exact_raw = sum(each.raw for each in exact)
-    if (
-        not (lossy_raw := sum(each.raw for each in arrays) - exact_raw)
-        and exact_raw < ratio * fixed
-    ):
+    lossy_raw = sum(each.raw for each in arrays) - exact_raw
+    if not lossy_raw and exact_raw < ratio * fixed:
         raise _out_of_reach("what stays exact", ratio, exact_raw / fixed)
     limits = []
     for n, array in ((n, each) for n, each in enumerate(arrays) if plans[n].asked):
@@ -101,25 +102,24 @@ def _out_of_reach(subject: str, ratio: float, most: float) -> ArgumentError:
     )
 
 
-def _tightest(array: Array, budget: int) -> tuple[float, int]:
+def _tightest(array: Searchable, budget: int) -> tuple[float, int]:
     """A bound and its size. If none keeps the budget, it is the loosest that means anything."""
     loosest = min(array.settled(array.plan).settings.bound * array.plan.scale, 1e300)
+    values = math.prod(array.plan.entry.shape)
+
+    def size_at(bound: float, stride: int = 1) -> int:
+        stored, raw = array.sizes(replace(array.within(bound), measure=False), stride)
+        return stored * array.raw // raw
+
     # A long array is first searched in a sample, so that few passes go over all of it.
-    stride = sum(1 for _ in array.plan.slabs()) // _SAMPLED_SLABS
-    bound = loosest / 1000
-    for every in (stride, 1) if stride > 1 else (1,):
-
-        def size_at(bound: float, every: int = every) -> int:
-            stored, raw = array.sizes(replace(array.within(bound), measure=False), every)
-            return stored * array.raw // raw
-
-        may_be_exact = every == stride or stride <= 1 or not bound
-        if may_be_exact and ((size := size_at(0)) <= budget or not loosest):
-            bound = 0
-        else:
-            values = math.prod(array.plan.entry.shape)
-            bound, size = _search(size_at, budget, bound or loosest / 1000, loosest, values)
-    return bound, size
+    stride = max(sum(1 for _ in array.plan.slabs()) // _SAMPLED_SLABS, 1)
+    may_be_exact = not loosest or stride == 1 or size_at(0, stride) <= budget
+    if may_be_exact and ((size := size_at(0)) <= budget or not loosest):
+        return 0, size
+    bound = loosest / 1000 or loosest
+    if stride > 1:
+        bound, _ = _search(partial(size_at, stride=stride), budget, bound, loosest, values)
+    return _search(size_at, budget, bound, loosest, values)
 
 
 def _search(

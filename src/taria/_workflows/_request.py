@@ -20,7 +20,7 @@ Errors = float | str | Mapping[Any, float | str] | None
 _LOOSE_SHARE = 0.5  # From here on, one value for the whole array would keep the bound.
 
 
-class Kind(enum.Enum):
+class BoundKind(enum.Enum):
     """Each as it is named in a message."""
 
     ABSOLUTE = "an absolute bound"
@@ -32,20 +32,22 @@ class Kind(enum.Enum):
 
 class Bound(NamedTuple):
     size: float
-    kind: Kind = Kind.ABSOLUTE
+    kind: BoundKind = BoundKind.ABSOLUTE
 
     @property
     def needs_range(self) -> bool:
-        return self.kind in (Kind.RELATIVE, Kind.PSNR, Kind.RATIO) and self.size > 0
+        return self.kind in (BoundKind.RELATIVE, BoundKind.PSNR, BoundKind.RATIO) and self.size > 0
 
     def absolute(self, values: Sequence[float], scale: float = 1.0) -> float:
         """In stored units, each worth `scale`: the largest error, or for a PSNR the RMS error.
 
         The other kinds take the range of `values`. For a ratio, that is where its search ends.
         """
-        if self.kind == Kind.ABSOLUTE:
+        if self.kind == BoundKind.ABSOLUTE:
             return self.size if scale == 1 else math.nextafter(self.size / scale, 0)
-        share = {Kind.PSNR: 10 ** (-self.size / 20), Kind.RATIO: 1}.get(self.kind, self.size)
+        share = {BoundKind.PSNR: 10 ** (-self.size / 20), BoundKind.RATIO: 1}.get(
+            self.kind, self.size
+        )
         return _share(share, min(values), max(values)) if values else 0.0
 
 
@@ -81,7 +83,7 @@ class Request:
         """By the array's name. That under None is for the others."""
         bounds: dict[str | None, Bound] = {}
         options = self.abs_error, self.rel_error, self.pointwise_error, self.psnr, self.ratio
-        for kind, given in zip(Kind, options, strict=True):
+        for kind, given in zip(BoundKind, options, strict=True):
             named = given if isinstance(given, Mapping) else {} if given is None else {None: given}
             for name, size in named.items():
                 if name in bounds:
@@ -111,14 +113,14 @@ class Request:
         return [fill if fill is not None and math.isfinite(fill) else None for fill in fills]
 
 
-def _checked_bound(given: Any, kind: Kind) -> Bound:
+def _checked_bound(given: Any, kind: BoundKind) -> Bound:
     is_percentage = isinstance(given, str) and given.rstrip().endswith("%")
-    if is_percentage and kind == Kind.ABSOLUTE:
+    if is_percentage and kind == BoundKind.ABSOLUTE:
         raise ArgumentError(
             f"an absolute bound is in the array's units, so cannot be {given}",
             hint="a percentage of the range is a relative bound: --rel, or rel_error",
         )
-    if kind in (Kind.PSNR, Kind.RATIO):
+    if kind in (BoundKind.PSNR, BoundKind.RATIO):
         return _checked_target(given, kind)
     size = _percentage(given) if is_percentage else as_number(given, "a bound")
     if not 0 <= size <= sys.float_info.max:
@@ -127,12 +129,12 @@ def _checked_bound(given: Any, kind: Kind) -> Bound:
             hint="a bound of 0 compresses losslessly",
         )
     guess = f"if you meant {size:g}%, write {size:g}%"
-    if kind == Kind.POINTWISE and size >= 1:
+    if kind == BoundKind.POINTWISE and size >= 1:
         raise ArgumentError(
             f"a pointwise bound must be below 1, or 100%, to keep signs, but is {given}",
             hint=None if is_percentage or size >= 100 else guess,
         )
-    if kind == Kind.RELATIVE and size >= _LOOSE_SHARE:
+    if kind == BoundKind.RELATIVE and size >= _LOOSE_SHARE:
         _warn(
             f"a relative bound of {given} lets each value move by {100 * size:g}% of its "
             "array's range, which can flatten the array" + f"; {guess}" * (not is_percentage),
@@ -141,8 +143,8 @@ def _checked_bound(given: Any, kind: Kind) -> Bound:
     return Bound(abs(float(size)), kind)
 
 
-def _checked_target(given: Any, kind: Kind) -> Bound:
-    size, is_ratio = as_number(given, kind.value), kind == Kind.RATIO
+def _checked_target(given: Any, kind: BoundKind) -> Bound:
+    size, is_ratio = as_number(given, kind.value), kind == BoundKind.RATIO
     if not 1 <= size <= sys.float_info.max:
         raise ArgumentError(
             f"{kind.value} must be finite and at least 1, but is {given}",

@@ -86,7 +86,7 @@ def zarr_encoding(
     import numpy as np
 
     from taria._formats import Variable, find_geometry, scale_of
-    from taria._workflows import Bound, Kind, Request
+    from taria._workflows import Bound, BoundKind, Request
     from taria.errors import ArgumentError, _choices_hint
     from taria.integrations import numcodecs, zarr
 
@@ -114,7 +114,7 @@ def zarr_encoding(
         described = variable.attrs | kept
         is_packed = np.dtype(kept.get("dtype", variable.dtype)).kind != variable.dtype.kind
         bound = {"abs_error": size / scale_of(described)}
-        if kind == Kind.POINTWISE:  # A share of the stored value must be one of the true value.
+        if kind == BoundKind.POINTWISE:  # An offset would change what a share is of.
             bound, is_packed = {"pointwise_error": size}, is_packed or described.get("add_offset")
         fill = described.get("_FillValue", described.get("missing_value"))
         codec = (numcodecs if zarr_format == 2 else zarr).TariaCodec(

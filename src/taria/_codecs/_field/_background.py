@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._blas import one_blas_thread
-from taria._codecs._field._grid import Coded, Grid
+from taria._codecs._field._grid import Encoded, Grid
 from taria._codecs._field._levels import BACKGROUND, Coding, Levels, write_levels
 from taria._codecs._field._sample import scattered_points
 from taria._container import Cursor
@@ -33,18 +33,18 @@ _LEAST_BITS = 0.05  # For each point, that even a flat field takes.
 _BLOCK = 1 << 16  # Values, so that intermediates stay in the cache.
 
 
-class Split(NamedTuple):
+class Separated(NamedTuple):
     """Levels as a background, which is coded, and the rest."""
 
     data: bytes
     background: NDArray[np.int32]
     rest: Levels
 
-    def write(self, coding: Coding, grid: Grid) -> Coded:
+    def write(self, coding: Coding, grid: Grid) -> Encoded:
         data, decoded = write_levels(coding, grid, self.rest)
         if coding.decode:
             grid.view(decoded)[...] += self.background
-        return Coded(self.data + data, decoded)
+        return Encoded(self.data + data, decoded)
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,12 @@ class Background:
     axis: int
     basis: Matrix
 
-    def __call__(self, coding: Coding, grid: Grid, levels: Levels) -> Coded:
+    def __call__(self, coding: Coding, grid: Grid, levels: Levels) -> Encoded:
         split = self.split(coding, grid, levels)
         return split.write(coding, grid) if split else write_levels(coding, grid, levels)
 
     @one_blas_thread()
-    def split(self, coding: Coding, grid: Grid, levels: Levels) -> Split | None:
+    def split(self, coding: Coding, grid: Grid, levels: Levels) -> Separated | None:
         """None if the maps would be too large for exact sums."""
         stack = _centred(grid, grid.view(levels), self.axis)
         weights_grid, maps_grid = _grids(grid, self.axis, rank := self.basis.shape[1])
@@ -79,7 +79,7 @@ class Background:
         background = _product(grid, self.axis, weights, bits, parts[1].decoded)
         np.subtract(grid.view(levels), background, grid.view(rest := grid.new_levels()))
         header = coding.lead(BACKGROUND) + bytes([self.axis, rank, *bits])
-        return Split(header + parts[0].data + parts[1].data, background, rest)
+        return Separated(header + parts[0].data + parts[1].data, background, rest)
 
 
 def read_background(cursor: Cursor, grid: Grid, read_part: Callable[[Grid], Levels]) -> Levels:
@@ -100,7 +100,7 @@ def _grids(grid: Grid, axis: int, rank: int) -> tuple[Grid, Grid]:
     return Grid((1, rank, grid.shape[axis]), None), Grid(shape, None).without(skipped)
 
 
-def _write(coding: Coding, grid: Grid, values: NDArray[Any]) -> Coded:
+def _write(coding: Coding, grid: Grid, values: NDArray[Any]) -> Encoded:
     grid.view(levels := grid.new_levels())[...] = values.reshape(grid.shape)
     return write_levels(coding, grid, levels)
 

@@ -20,7 +20,7 @@ _MAX_VALUES, _MAX_VALUES_ELSEWHERE = 1 << 25, 1 << 21
 _LARGE_DRIVERS = "cuda", "hip"
 
 
-class Row(NamedTuple):
+class ChunkResult(NamedTuple):
     """One chunk's part of a result, on the host. It is read as a `Result` is."""
 
     values: NDArray[Any]
@@ -32,14 +32,14 @@ class Row(NamedTuple):
         return self.values[:count].copy()
 
 
-class _Call(NamedTuple):
+class _ChunkCall(NamedTuple):
     """Of `encode` or `decode`: its levels or its stream, its mask and its plan."""
 
     function: str
     data: NDArray[Any]
     mask: NDArray[np.int16]
     plan: NDArray[np.int32]
-    results: Future[list[Row]]
+    results: Future[list[ChunkResult]]
 
     @property
     def form(self) -> tuple[str, int, int]:
@@ -55,19 +55,19 @@ class _Call(NamedTuple):
 class Batches:
     def __init__(self, module: Module) -> None:
         self._module, self._busy = module, threading.Lock()
-        self._waiting: list[_Call] = []
+        self._waiting: list[_ChunkCall] = []
         is_large = module._manifest.driver in _LARGE_DRIVERS
         self._max_values = _MAX_VALUES if is_large else _MAX_VALUES_ELSEWHERE
 
-    def call(self, function: str, *arrays: NDArray[Any]) -> list[Row]:
+    def call(self, function: str, *arrays: NDArray[Any]) -> list[ChunkResult]:
         data, mask, plan = arrays
-        self._waiting.append(own := _Call(function, data, mask, plan, Future()))
+        self._waiting.append(own := _ChunkCall(function, data, mask, plan, Future()))
         with self._busy:
             if not own.results.done():
                 self._run(self._take_with(own))
         return own.results.result()
 
-    def _take_with(self, own: _Call) -> list[_Call]:
+    def _take_with(self, own: _ChunkCall) -> list[_ChunkCall]:
         """Other threads only append to the list."""
         alike = [each for each in self._waiting[:] if each is not own and each.form == own.form]
         batch = [own, *alike][: max(self._max_values // (16 * own.mask.size), 1)]
@@ -77,15 +77,15 @@ class Batches:
                 del self._waiting[position]
         return batch
 
-    def _run(self, batch: Sequence[_Call]) -> None:
+    def _run(self, batch: Sequence[_ChunkCall]) -> None:
         try:
             for call, rows in zip(batch, self._results(batch), strict=True):
-                call.results.set_result(list(map(Row, rows)))
+                call.results.set_result(list(map(ChunkResult, rows)))
         except BaseException as error:
             for call in batch:
                 call.results.set_exception(error)
 
-    def _results(self, batch: Sequence[_Call]) -> list[tuple[NDArray[Any], ...]]:
+    def _results(self, batch: Sequence[_ChunkCall]) -> list[tuple[NDArray[Any], ...]]:
         data = np.zeros((len(batch), max(each.data.size for each in batch)), batch[0].data.dtype)
         for row, call in zip(data, batch, strict=True):
             row[: call.data.size] = call.data

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._grid import Grid
-from taria._codecs._field._lattice import Ends, Lattice, Quantized, quantize
+from taria._codecs._field._lattice import Ends, Lattice, OnLattice, quantize
 from taria._codecs._field._levels import Coding, write_levels
 from taria._codecs._field._series import Series
 from taria._codecs._field._words import is_float, narrowed, widened
@@ -28,7 +28,7 @@ _MAX_TRIALS = 4
 
 
 class _Trial(NamedTuple):
-    quantized: Quantized
+    quantized: OnLattice
     bias: float  # As a share of the bound.
 
 
@@ -46,7 +46,7 @@ class Balance:
                 self._tolerance = tolerance
                 self._pick(_SAMPLES + min(2 / max(tolerance, 1e-9) ** 2, grid.size))
 
-    def quantize(self, coding: Coding, lattice: Lattice) -> Quantized:
+    def quantize(self, coding: Coding, lattice: Lattice) -> OnLattice:
         """Code the chunk, again if need be, until its errors cancel. The bound still holds."""
         if lattice.step_bits < 3:  # With so many steps in its range, no field is flat.
             return quantize(coding, self._grid, self._values, lattice)
@@ -60,7 +60,7 @@ class Balance:
         best = next(fair, None) or self._lift(self._as_series(coding, lattice, Series()))
         return best.quantized
 
-    def centre(self, quantized: Quantized) -> Quantized:
+    def centre(self, quantized: OnLattice) -> OnLattice:
         """For a chunk with no bound on its largest error: move the lattice as a whole."""
         for _ in range(_MAX_TRIALS):
             if abs((trial := self._judge(quantized)).bias) <= self._tolerance:
@@ -139,7 +139,7 @@ class Balance:
     def _is_fair(self, trial: _Trial) -> bool:
         return abs(trial.bias) <= 2 * self._tolerance
 
-    def _judge(self, quantized: Quantized) -> _Trial:
+    def _judge(self, quantized: OnLattice) -> _Trial:
         return _Trial(quantized, self._mean(self._decoded(quantized)) - self._own_mean)
 
     def _pick(self, count: float) -> None:
@@ -153,7 +153,7 @@ class Balance:
         self._own = self._own if is_float(self._own.dtype) else self._own.astype(np.float64)
         self._own_mean = self._mean(self._own)
 
-    def _decoded(self, quantized: Quantized) -> NDArray[Any]:
+    def _decoded(self, quantized: OnLattice) -> NDArray[Any]:
         return widened(quantized.values(self._picks))
 
     def _mean(self, values: NDArray[Any]) -> float:

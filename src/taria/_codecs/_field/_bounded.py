@@ -11,13 +11,13 @@ from taria._codecs._field import _lattice
 from taria._codecs._field._bias import Balance
 from taria._codecs._field._engine import Engine
 from taria._codecs._field._exceptions import Opening, write_exceptions
-from taria._codecs._field._grid import Coded, Grid, count, smallest, union
-from taria._codecs._field._lattice import Ends, Quantized, quantize
+from taria._codecs._field._grid import Encoded, Grid, count, smallest, union
+from taria._codecs._field._lattice import Ends, OnLattice, quantize
 from taria._codecs._field._layout import Mode
 from taria._codecs._field._levels import Coding
 from taria._codecs._field._lossless import write_palette
 from taria._codecs._field._masks import Mask
-from taria._codecs._field._rms import Search
+from taria._codecs._field._rms import RmsSearch
 from taria._codecs._field._sample import Sample
 from taria._codecs._field._words import as_words, is_float, widened
 from taria._container import Settings
@@ -28,7 +28,7 @@ _LARGEST_INTEGER = 2.0**47  # That float64 arithmetic brings back to within a ha
 
 def write_bounded(
     engine: Engine, outer: Grid, chunk: NDArray[Any], settings: Settings, *, decode: bool
-) -> Coded | None:
+) -> Encoded | None:
     """None if the bound is too tight to gain anything."""
     # Errors that are spread evenly within this have the mean square that is asked for.
     bound = min(settings.bound or math.sqrt(3) * settings.rms, _BOUNDS[1])
@@ -55,7 +55,7 @@ def _write(
     plateau: Any,
     *,
     decode: bool,
-) -> Coded | None:
+) -> Encoded | None:
     dtype, words, values = chunk.dtype, as_words(chunk), widened(chunk)
     skipped, ends = _set_aside(values, plateau, bound, settings)
     grid = outer.without(skipped)
@@ -69,11 +69,11 @@ def _write(
 
     opening = Opening.write(engine, words, outer.among(skipped))
     if data := write_palette(engine, grid, chunk, sample, bound, settings.preset):
-        return Coded(opening.of(Mode.PALETTE) + data)
+        return Encoded(opening.of(Mode.PALETTE) + data)
     coding, first = Coding(engine, settings.preset), float(grid.first(values))
     if settings.rms:
         budget = (1 - 1e-9) * count(outer.among(counted(values, settings)))
-        search = Search(coding, grid, values, dtype, ends, rms=settings.rms, budget=budget)
+        search = RmsSearch(coding, grid, values, dtype, ends, rms=settings.rms, budget=budget)
         if not (quantized := search.run()):
             return None
         bound, is_safe = math.inf, True
@@ -90,7 +90,7 @@ def _write(
     head = opening.of(Mode.LATTICE) + quantized.data
     may_miss = not is_safe or settings.keep_extremes or settings.missing.reaches(*ends)
     if not (decode or may_miss):
-        return Coded(head + write_exceptions(engine, words, None))
+        return Encoded(head + write_exceptions(engine, words, None))
     decoded = grid.view(quantized.values())
     missed = (
         _missed(widened(decoded), values, quantized, ends, bound, settings) if may_miss else None
@@ -98,7 +98,7 @@ def _write(
     patches = write_exceptions(engine, words, missed := grid.among(missed))
     if (exact := union(skipped, missed)) is not None:
         np.copyto(as_words(decoded), words, where=exact)
-    return Coded(head + patches, decoded)
+    return Encoded(head + patches, decoded)
 
 
 def counted(values: NDArray[Any], settings: Settings) -> Mask:
@@ -110,7 +110,7 @@ def counted(values: NDArray[Any], settings: Settings) -> Mask:
 def _missed(
     decoded: NDArray[Any],
     values: NDArray[Any],
-    quantized: Quantized,
+    quantized: OnLattice,
     ends: Ends,
     bound: float,
     settings: Settings,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from taria._codecs._field._decode import Decoder
+from taria._codecs._field._decode import PayloadReader
 from taria._codecs._field._encode import encode
 from taria._codecs._field._engine import Engine, engine_for
 from taria._codecs._field._words import widened
@@ -42,7 +42,7 @@ class FieldCodec:
         cursor = Cursor(memoryview(data))  # type: ignore[arg-type]
         try:
             with np.errstate(all="ignore"):
-                chunk = Decoder(self._engine, cursor)(shape, dtype)
+                chunk = PayloadReader(self._engine, cursor)(shape, dtype)
             if not cursor.is_at_end:
                 raise ValueError("bytes are left over")
         except ValueError as error:

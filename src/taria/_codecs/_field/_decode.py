@@ -25,7 +25,7 @@ from taria._container import Cursor, Shape, UnknownFeatureError
 
 
 @dataclass(frozen=True)
-class Decoder:
+class PayloadReader:
     """Calling it reads one payload."""
 
     engine: Engine
@@ -56,7 +56,7 @@ class Decoder:
         return layout.restore(chunk).reshape(shape)
 
     @property
-    def _inner(self) -> "Decoder":
+    def _inner(self) -> "PayloadReader":
         return replace(self, depth=self.depth + 1)
 
     def _arranged(self, mode: Mode, grid: Grid, dtype: np.dtype[Any]) -> NDArray[Any]:

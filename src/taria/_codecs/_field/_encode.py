@@ -13,7 +13,7 @@ from taria._codecs._field._differences import write_differences
 from taria._codecs._field._engine import Engine
 from taria._codecs._field._exceptions import Opening
 from taria._codecs._field._find_repeats import find_repeat
-from taria._codecs._field._grid import Coded, Grid, smallest, union
+from taria._codecs._field._grid import Encoded, Grid, smallest, union
 from taria._codecs._field._layout import MAX_DEPTH, Layout, Mode
 from taria._codecs._field._lossless import write_exact, write_palette
 from taria._codecs._field._masks import Mask, write_mask
@@ -30,20 +30,20 @@ _FEWEST_BYTES = 96  # Below this, the coder's lanes alone would take more.
 _RMS_TRIES = 3
 
 
-def encode(engine: Engine, chunk: NDArray[Any], settings: Settings, *, decode: bool) -> Coded:
+def encode(engine: Engine, chunk: NDArray[Any], settings: Settings, *, decode: bool) -> Encoded:
     """A payload of at most one byte more than the chunk."""
-    encoder = _Encoder(engine, decode or not (settings.is_exact or settings.bound))
+    encoder = _PayloadWriter(engine, decode or not (settings.is_exact or settings.bound))
     try:
         coded = _within_rms(encoder, chunk, settings) if settings.rms else encoder(chunk, settings)
     except OverflowError:
         coded = None
     if coded is None or len(coded.data) > chunk.nbytes:
-        coded = Coded(Mode.RAW.byte + chunk.tobytes())
+        coded = Encoded(Mode.RAW.byte + chunk.tobytes())
     may_deflate = settings.preset == "best" and settings.is_exact
     if coded.data[0] == Mode.PLANES and _is_like_weights(chunk):
         may_deflate = may_deflate and has_phrases(chunk)
     if may_deflate and (data := write_deflated(chunk, len(coded.data) - 1)):
-        return Coded(Mode.DEFLATED.byte + data)
+        return Encoded(Mode.DEFLATED.byte + data)
     return coded
 
 
@@ -52,7 +52,7 @@ def _is_like_weights(chunk: NDArray[Any]) -> bool:
     return is_float(chunk.dtype) and chunk.itemsize == 2
 
 
-def _within_rms(encoder: "_Encoder", chunk: NDArray[Any], settings: Settings) -> Coded:
+def _within_rms(encoder: "_PayloadWriter", chunk: NDArray[Any], settings: Settings) -> Encoded:
     """Copies weigh some errors more than others, so the mean is checked on the whole chunk."""
     values, aim = widened(chunk), settings.rms
     for _ in range(_RMS_TRIES):
@@ -67,34 +67,34 @@ def _within_rms(encoder: "_Encoder", chunk: NDArray[Any], settings: Settings) ->
 
 
 @dataclass(frozen=True)
-class _Encoder:
+class _PayloadWriter:
     engine: Engine
     decode: bool
     depth: int = 0
 
     def __call__(
         self, chunk: NDArray[Any], settings: Settings, skipped: Mask | None = None
-    ) -> Coded:
+    ) -> Encoded:
         layout = Layout.of(chunk.shape)
         grid = Grid(layout.shape, None if skipped is None else layout.arrange(skipped))
         data, decoded = self._arranged(grid, layout.arrange(chunk), settings)
         if decoded is None or not self.decode:
-            return Coded(data)
-        return Coded(data, layout.restore(decoded).reshape(chunk.shape))
+            return Encoded(data)
+        return Encoded(data, layout.restore(decoded).reshape(chunk.shape))
 
     @property
-    def _inner(self) -> "_Encoder":
+    def _inner(self) -> "_PayloadWriter":
         return replace(self, depth=self.depth + 1)
 
-    def _arranged(self, grid: Grid, chunk: NDArray[Any], settings: Settings) -> Coded:
+    def _arranged(self, grid: Grid, chunk: NDArray[Any], settings: Settings) -> Encoded:
         words = as_words(chunk)
         if words.flat[0] == words.flat[-1] and words.min() == words.max():
-            return Coded(Mode.CONSTANT.byte + words.flat[0].tobytes())
+            return Encoded(Mode.CONSTANT.byte + words.flat[0].tobytes())
         # A view can make a boolean's byte anything.
         if chunk.nbytes <= _FEWEST_BYTES or (chunk.dtype.kind == "b" and words.max() > 1):
             return self._as_planes(grid, chunk)
         if chunk.dtype.kind == "b":
-            return Coded(Mode.MASK.byte + write_mask(self.engine, chunk))
+            return Encoded(Mode.MASK.byte + write_mask(self.engine, chunk))
         # The last level of nesting is left for a pointwise bound.
         found = find_repeat(grid, chunk, settings) if self.depth < MAX_DEPTH - 1 else None
         if not found or not (found[0].is_regular or settings.preset == "best"):
@@ -104,30 +104,30 @@ class _Encoder:
             return coded
         return smallest(self._directly(grid, chunk, settings), coded)
 
-    def _directly(self, grid: Grid, chunk: NDArray[Any], settings: Settings) -> Coded:
+    def _directly(self, grid: Grid, chunk: NDArray[Any], settings: Settings) -> Encoded:
         if settings.pointwise:
             if coded := write_pointwise(self.engine, grid, chunk, settings, self._inner):
                 return coded
             rounded, unrounded = round_mantissas(chunk, settings)
-            return Coded(self._exactly(grid, rounded, settings, unrounded).data, rounded)
+            return Encoded(self._exactly(grid, rounded, settings, unrounded).data, rounded)
         if coded := write_bounded(self.engine, grid, chunk, settings, decode=self.decode):
             return coded
         coded, exact = self._exactly(grid, chunk, settings), Settings(preset=settings.preset)
         if self._may_search(settings) and has_unlike_rows(grid, chunk):
-            return smallest(coded, Coded(Mode.ROWS.byte + write_rows(chunk, exact, self._inner)))
+            return smallest(coded, Encoded(Mode.ROWS.byte + write_rows(chunk, exact, self._inner)))
         return coded
 
     def _may_search(self, settings: Settings) -> bool:
         return settings.preset == "best" and self.depth < MAX_DEPTH
 
-    def _as_planes(self, grid: Grid, chunk: NDArray[Any]) -> Coded:
+    def _as_planes(self, grid: Grid, chunk: NDArray[Any]) -> Encoded:
         words, rotate = grid.select(as_words(chunk)), is_float(chunk.dtype)
         parts = plane_parts(self.engine, words, rotate=rotate)
-        return Coded(b"".join([Mode.PLANES.byte, *parts]))
+        return Encoded(b"".join([Mode.PLANES.byte, *parts]))
 
     def _exactly(
         self, outer: Grid, chunk: NDArray[Any], settings: Settings, apart: Mask | None = None
-    ) -> Coded:
+    ) -> Encoded:
         """`apart` are values that are unlike the others."""
         engine, preset, words = self.engine, settings.preset, as_words(chunk)
         sample = Sample(chunk, outer.skipped)
@@ -143,13 +143,13 @@ class _Encoder:
         grid = outer.without(skipped)
         opening = Opening.write(engine, words, outer.among(skipped))
         if not grid.count:
-            return Coded(opening.of(Mode.EXCEPTIONS))
+            return Encoded(opening.of(Mode.EXCEPTIONS))
         if skipped is not None:
             sample = Sample(chunk, grid.skipped)
-        trials: list[Coded] = []
+        trials: list[Encoded] = []
 
         def add(mode: Mode, data: bytes) -> None:
-            trials.append(Coded(opening.of(mode) + data))
+            trials.append(Encoded(opening.of(mode) + data))
 
         if data := write_palette(engine, grid, chunk, sample, 0, preset):
             add(Mode.PALETTE, data)

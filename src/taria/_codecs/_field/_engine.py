@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from taria._codecs._field import _format as fmt
-from taria._codecs._field._batches import Batches, Row
+from taria._codecs._field._batches import Batches, ChunkResult
 from taria._codecs._shipped import MODEL_FILES, cached_build
 from taria._weights import shipped_path
 from taria.runtime import Module, _fork
@@ -32,7 +32,9 @@ class Engine:
         self._batches: Batches | None = None
 
     @contextmanager
-    def call(self, function: str, *arrays: NDArray[Any]) -> Iterator[Sequence[Result | Row]]:
+    def call(
+        self, function: str, *arrays: NDArray[Any]
+    ) -> Iterator[Sequence[Result | ChunkResult]]:
         module = self._take()
         try:
             if self._batches and f"{function}_chunks" in module:

@@ -70,7 +70,7 @@ class Grid:
         return padded(pack_rows(self.skipped), spare=1)
 
 
-class Coded(NamedTuple):
+class Encoded(NamedTuple):
     """Bytes, and what they decode to. That is None if it is exact, or if nobody asked for it."""
 
     data: bytes
@@ -79,11 +79,11 @@ class Coded(NamedTuple):
 
 # Some modes turn a chunk into another array, and hold a whole payload of that. They are given these
 # to code it with. The mask is of points that the outer mode will overwrite.
-Encode = Callable[[NDArray[Any], Settings, Mask | None], Coded]
+Encode = Callable[[NDArray[Any], Settings, Mask | None], Encoded]
 Decode = Callable[[Shape, np.dtype[Any], Mask | None], NDArray[Any]]
 
 
-def smallest(*trials: Coded) -> Coded:
+def smallest(*trials: Encoded) -> Encoded:
     return min(trials, key=lambda trial: len(trial.data))
 
 

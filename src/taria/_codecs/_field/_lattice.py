@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._grid import Coded, Grid
+from taria._codecs._field._grid import Encoded, Grid
 from taria._codecs._field._integers import read_integers, write_integers
 from taria._codecs._field._levels import LEVEL_BITS, MAX_STEP_BITS, Coding
 from taria._codecs._field._predictors import Predictor, read_predicted, write_smallest
@@ -128,11 +128,11 @@ def choose_radius(
     return min(radii, key=cost) if gaps.size else bound, False
 
 
-class Quantized(NamedTuple):
+class OnLattice(NamedTuple):
     """Values on a lattice: its levels as coded, and what predicted them unless they are wide."""
 
     lattice: Lattice
-    levels: Coded
+    levels: Encoded
     predictor: Predictor | None
 
     @property
@@ -149,18 +149,18 @@ def quantize(
     values: NDArray[Any],
     lattice: Lattice,
     predictor: Predictor | None = None,
-) -> Quantized:
+) -> OnLattice:
     """With the given predictor, or else the best."""
     if lattice.flags & _WIDE:
         lattice.to_levels(values, wide := np.empty(grid.size, np.int64))
         data = write_integers(coding.engine, grid, grid.view(wide).copy(), coding.preset)
-        return Quantized(lattice, Coded(data, wide), None)
+        return OnLattice(lattice, Encoded(data, wide), None)
     lattice.to_levels(values, levels := grid.new_levels())
     coding = replace(coding, step_bits=lattice.step_bits, decode=True)
     if predictor:
-        return Quantized(lattice, predictor(coding, grid, levels), predictor)
+        return OnLattice(lattice, predictor(coding, grid, levels), predictor)
     predictor, coded = write_smallest(coding, grid, levels)
-    return Quantized(lattice, coded, predictor)
+    return OnLattice(lattice, coded, predictor)
 
 
 def fit_lattice(first: float, extremes: Ends, radius: float, dtype: np.dtype[Any]) -> Lattice:

@@ -17,7 +17,7 @@ from taria._codecs._field._buffers import (
     write_stream,
 )
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._grid import Coded, Grid
+from taria._codecs._field._grid import Encoded, Grid
 from taria._codecs._field._schedule import Level, make_plan
 from taria._codecs._field._survey import survey
 from taria._codecs._field._words import read_signed, write_signed
@@ -59,7 +59,7 @@ class Coding:
         return bytes([(kind << 4) | self.step_bits])
 
 
-def write_levels(coding: Coding, grid: Grid, levels: Levels) -> Coded:
+def write_levels(coding: Coding, grid: Grid, levels: Levels) -> Encoded:
     found = survey(grid.view(levels), grid.skipped, coding.step_bits)
     plan = _plan(coding, grid, found.levels)
     if coding.shift:
@@ -79,7 +79,7 @@ def write_levels(coding: Coding, grid: Grid, levels: Levels) -> Coded:
         with coding.engine.call("encode", levels, grid.mask(), plan) as (stream, length, decoded):
             if (words := length.read()[0]) >= 0:
                 data = header + write_stream(lanes, stream.borrow(words))
-                return Coded(data, decoded.borrow(grid.size) + offset if coding.decode else None)
+                return Encoded(data, decoded.borrow(grid.size) + offset if coding.decode else None)
     raise OverflowError("the levels take more than 32 bits each")
 
 

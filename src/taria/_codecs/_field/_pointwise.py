@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from taria._codecs._field._buffers import blockwise
 from taria._codecs._field._engine import Engine
 from taria._codecs._field._exceptions import Opening, write_exceptions
-from taria._codecs._field._grid import Coded, Decode, Encode, Grid, union
+from taria._codecs._field._grid import Decode, Encode, Encoded, Grid, union
 from taria._codecs._field._lattice import Ends, spacing
 from taria._codecs._field._layout import Mode
 from taria._codecs._field._lossless import read_signs, write_signs
@@ -42,7 +42,7 @@ _PATCH_BITS = 24
 
 def write_pointwise(
     engine: Engine, outer: Grid, chunk: NDArray[Any], settings: Settings, encode: Encode
-) -> Coded | None:
+) -> Encoded | None:
     """None if `round_mantissas` would serve better."""
     share, values, words = settings.pointwise, widened(chunk), as_words(chunk)
     skipped = _kept(chunk, settings)
@@ -67,7 +67,7 @@ def write_pointwise(
         write_signs(engine, grid, values < 0) + write_range(ends, chunk.dtype),
         inner.data + write_exceptions(engine, words, outer.among(missed)),
     ]
-    return Coded(b"".join(parts), decoded)
+    return Encoded(b"".join(parts), decoded)
 
 
 def read_pointwise(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from taria._codecs._field._background import find_background, read_background
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._grid import Coded, Grid
+from taria._codecs._field._grid import Encoded, Grid
 from taria._codecs._field._levels import (
     BACKGROUND,
     MAX_STEP_BITS,
@@ -19,10 +19,10 @@ from taria._codecs._field._levels import (
 from taria._codecs._field._series import find_series, read_series
 from taria._container import Cursor
 
-Predictor = Callable[[Coding, Grid, Levels], Coded]
+Predictor = Callable[[Coding, Grid, Levels], Encoded]
 
 
-def write_smallest(coding: Coding, grid: Grid, levels: Levels) -> tuple[Predictor, Coded]:
+def write_smallest(coding: Coding, grid: Grid, levels: Levels) -> tuple[Predictor, Encoded]:
     """A sample says which predictors are worth a trial. `fast` tries only the pyramid."""
     if coding.preset != "best":
         return write_levels, write_levels(coding, grid, levels)
@@ -33,7 +33,7 @@ def write_smallest(coding: Coding, grid: Grid, levels: Levels) -> tuple[Predicto
     return predictor, coded
 
 
-def _write_as_field(coding: Coding, grid: Grid, levels: Levels) -> tuple[Predictor, Coded]:
+def _write_as_field(coding: Coding, grid: Grid, levels: Levels) -> tuple[Predictor, Encoded]:
     """`fast` judges a background, as two of its runs take less time than one of `best`."""
     background = find_background(grid, grid.view(levels), coding.step_bits)
     if background and (split := background.split(coding, grid, levels)):

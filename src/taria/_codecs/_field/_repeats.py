@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._grid import Coded, Encode, Grid, count
+from taria._codecs._field._grid import Encode, Encoded, Grid, count
 from taria._codecs._field._layout import Mode
 from taria._codecs._field._masks import Mask, read_mask, write_mask
 from taria._codecs._field._words import as_words, is_float, read_range, write_range
@@ -162,12 +162,12 @@ def write_repeat(
     repeat: Repeat,
     settings: Settings,
     encode: Encode,
-) -> Coded:
+) -> Encoded:
     rest = repeat.reduce(chunk)
     inner = encode(rest, settings, repeat.rest(grid).skipped)
     decoded = None if settings.is_exact else rest if inner.decoded is None else inner.decoded
     data = repeat.header(engine, chunk.dtype) + inner.data
-    return Coded(data, None if decoded is None else repeat.restore(decoded))
+    return Encoded(data, None if decoded is None else repeat.restore(decoded))
 
 
 def has_source(kind: int, number: int, size: int) -> Mask:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from taria._codecs._field._bias import Balance
 from taria._codecs._field._grid import Grid
-from taria._codecs._field._lattice import Ends, Quantized, fit_lattice, quantize
+from taria._codecs._field._lattice import Ends, OnLattice, fit_lattice, quantize
 from taria._codecs._field._levels import Coding
 from taria._codecs._field._predictors import Predictor
 
@@ -43,7 +43,7 @@ _AT_LOW_RATES: list[dict[str, Any]] = [
 ]
 
 
-class _Trial(NamedTuple):
+class _Attempt(NamedTuple):
     """The radius, and the squared error over that allowed, are logarithms."""
 
     radius: float
@@ -51,7 +51,7 @@ class _Trial(NamedTuple):
     size: int
 
 
-class Search:
+class RmsSearch:
     """`budget` is the sum of squared errors that is allowed, in squares of `rms`."""
 
     def __init__(
@@ -69,9 +69,9 @@ class Search:
         self._dtype, self._ends, self._rms, self._budget = dtype, ends, rms, budget
         self._balance = Balance(grid, values, ends, 2 * rms)
         self._predictor: Predictor | None = None
-        self._best: Quantized | None = None
+        self._best: OnLattice | None = None
 
-    def run(self) -> Quantized | None:
+    def run(self) -> OnLattice | None:
         """The smallest result that keeps the budget, if any does."""
         recipe, is_best = _Recipe(), self._coding.preset == "best"
         radius = math.log(self._rms * math.sqrt(3 * self._budget / self._grid.count))
@@ -83,7 +83,7 @@ class Search:
             self._try(_Recipe((), thrift=0), math.log(self._rms / 2))
         return self._best
 
-    def _approach(self, recipe: _Recipe, trial: _Trial, margin: float) -> _Trial:
+    def _approach(self, recipe: _Recipe, trial: _Attempt, margin: float) -> _Attempt:
         """Secant steps, until the error is just short of the budget."""
         slope, widest = 1.6, math.log(4 * max(self._ends[1] - self._ends[0], self._rms))
         for number in range(_MAX_TRIALS):
@@ -96,11 +96,11 @@ class Search:
                 slope = min(max((trial.excess - last.excess) / run, 0.5), 3)
         return trial
 
-    def _vary(self, recipe: _Recipe, trial: _Trial) -> tuple[_Recipe, _Trial]:
+    def _vary(self, recipe: _Recipe, trial: _Attempt) -> tuple[_Recipe, _Attempt]:
         other = self._try(recipe, trial.radius + 0.25)
         slope = min(math.log(other.size / trial.size) / max(other.excess - trial.excess, 0.05), 0)
 
-        def size_at_budget(trial: _Trial) -> float:
+        def size_at_budget(trial: _Attempt) -> float:
             return trial.size * math.exp(-slope * trial.excess)
 
         is_low = 8 * trial.size < _LOW_RATE * self._grid.count
@@ -113,7 +113,7 @@ class Search:
                 recipe, trial = rival, other
         return recipe, trial
 
-    def _try(self, recipe: _Recipe, radius: float) -> _Trial:
+    def _try(self, recipe: _Recipe, radius: float) -> _Attempt:
         grid, targets, step = self._grid, self._values, 2 * math.exp(radius)
         coding = replace(self._coding, finer=recipe.finer, thrift=recipe.thrift)
         lattice = fit_lattice(float(grid.first(targets)), self._ends, step / 2, self._dtype)
@@ -131,9 +131,9 @@ class Search:
         total, size = float(np.square(self._errors(quantized)).sum()), len(quantized.levels.data)
         if total <= self._budget and not (self._best and len(self._best.levels.data) < size):
             self._best = quantized
-        return _Trial(radius, math.log(min(1e9, max(total / self._budget, 1e-9))), size)
+        return _Attempt(radius, math.log(min(1e9, max(total / self._budget, 1e-9))), size)
 
-    def _errors(self, quantized: Quantized) -> Floats:
+    def _errors(self, quantized: OnLattice) -> Floats:
         errors = np.subtract(self._grid.view(quantized.values()), self._values, dtype=np.float64)
         errors /= self._rms
         return errors if self._grid.skipped is None else np.where(self._grid.skipped, 0, errors)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from taria._codecs._field._bins import Numbers, estimate_bits, read_binned, write_binned
 from taria._codecs._field._engine import Engine
-from taria._codecs._field._grid import Coded, Grid, count
+from taria._codecs._field._grid import Encoded, Grid, count
 from taria._codecs._field._levels import SERIES, Coding, Levels
 from taria._codecs._field._masks import Mask
 from taria._codecs._field._words import read_signed, write_signed
@@ -37,7 +37,7 @@ class Series:
     start: int = 0
     by_row: bool = False
 
-    def __call__(self, coding: Coding, grid: Grid, levels: Levels) -> Coded:
+    def __call__(self, coding: Coding, grid: Grid, levels: Levels) -> Encoded:
         tables = self.fold(_in_steps(grid.view(levels), coding.step_bits) * _coded(grid))
         parts = [coding.lead(SERIES), bytes([self.period, self.start, self.by_row])]
         for table, coded in zip(tables, self.fold(_coded(grid)), strict=True):
@@ -52,7 +52,7 @@ class Series:
                     column = column - table[against - _FIRST_COLUMN, is_coded]
                 parts.append(write_binned(coding.engine, column))
         decoded = self.unfold(grid, tables) << coding.step_bits if coding.decode else None
-        return Coded(b"".join(parts), decoded)
+        return Encoded(b"".join(parts), decoded)
 
     def fold(self, values: NDArray[Any]) -> NDArray[Any]:
         """By table, column and entry. Blanks are zero."""

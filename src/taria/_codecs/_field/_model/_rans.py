@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from taria import lang as kl
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._model._bits import variable
-from taria._codecs._field._model._staging import Stage
+from taria._codecs._field._model._staging import Staged
 from taria.kernels._rans._lanes import divide_in_floats, twice_inverse
 from taria.lang import Operand, Ref, Value, f32, i16, i32, u16, u32
 
@@ -169,7 +169,7 @@ class Decoder:
     def __init__(self, tables: Tables, words: Ref, state: Value, cursor: Value) -> None:
         self._tables, self._words = tables, words
         self.state, self.cursor = variable(kl.cast(u32, state), u32), variable(cursor)
-        self._window, self._window_start = Stage(_WINDOW), variable(cursor)
+        self._window, self._window_start = Staged(_WINDOW), variable(cursor)
 
     def fetch_words(self) -> None:
         """On a GPU, bring near the words that a round of symbols is likely to take."""

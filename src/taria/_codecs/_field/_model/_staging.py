@@ -12,14 +12,14 @@ from taria.lang import Operand, Value, i32
 WARP = 32  # The threads of a block that code.
 
 
-class Stage:
+class Staged:
     """So many i32 for each thread. On a CPU it holds nothing."""
 
     def __init__(self, length: int) -> None:
         if kl.on_gpu():
             self._slots, self._thread = kl.shared(i32, length, WARP), kl.thread_id()[0]
 
-    def fill(self, values: Sequence[Value]) -> "Stage":
+    def fill(self, values: Sequence[Value]) -> "Staged":
         for slot, value in enumerate(values):
             self._slots[slot, self._thread] = kl.cast(i32, value)
         return self

@@ -6,7 +6,7 @@ from taria import lang as kl
 from taria._codecs._field import _format as fmt
 from taria._codecs._field._model._bits import Crew, divide, iota, lanes, rows
 from taria._codecs._field._model._rans import LOW, Decoder, Encoder, Tables
-from taria._codecs._field._model._staging import WARP, Stage
+from taria._codecs._field._model._staging import WARP, Staged
 from taria.lang import Ref, Value, i16, i32, u16
 
 Lasts = kl.In[i16, "tables", fmt.TOKENS]
@@ -57,7 +57,7 @@ def walk(
         turns = (kl.minimum(kl.cast(i32, start) + n, stop - 1) for n in range(_ROUND))
         fetched = [fetch(position(turn)) for turn in turns]
         before_round()
-        stages = [Stage(_ROUND).fill(values) for values in zip(*fetched, strict=True)]
+        stages = [Staged(_ROUND).fill(values) for values in zip(*fetched, strict=True)]
         for turn in kl.loop(start, kl.minimum(start + _ROUND, kl.cast(kl.index, stop))):
             yield position(turn), [stage[turn - start] for stage in stages]
 
