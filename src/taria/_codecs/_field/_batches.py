@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from taria._codecs._field import _format as fmt
 from taria.runtime import Module
 
-# The values in a batch. Each takes up to 60 bytes of the device's memory. Other drivers may limit a
+# The values in a batch. Each takes about 70 bytes of the device's memory. Other drivers may limit a
 # buffer to 128 MiB.
 _MAX_VALUES, _MAX_VALUES_ELSEWHERE = 1 << 25, 1 << 21
 _LARGE_DRIVERS = "cuda", "hip"
