@@ -42,7 +42,7 @@ def pack(calls: Sequence[Call]) -> bytes:
                 slack = np.asarray(slack, np.float64 if values.itemsize == 8 else np.float32)
             arrays |= {f"{c}.values{n}": raw(values), f"{c}.slack{n}": slack}
             if part:
-                arrays[f"{c}.part{n}"] = [part.stop, part.step or 1]
+                arrays[f"{c}.part{n}"] = [part.start or 0, part.stop, part.step or 1]
     np.savez(buffer := io.BytesIO(), **arrays)
     return buffer.getvalue()
 
@@ -57,7 +57,7 @@ def unpack(data: bytes, module: Module) -> list[Call]:
             for n, type in enumerate(signature.outputs)
         ]
         keys = [f"{c}.part{n}" for n in range(len(expected))]
-        parts = [slice(0, *arrays[key]) if key in arrays else None for key in keys]
+        parts = [slice(*arrays[key]) if key in arrays else None for key in keys]
         calls.append(Call(function, inputs, expected, parts))
     return calls
 
