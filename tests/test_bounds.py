@@ -167,6 +167,7 @@ def test_the_command_takes_one_of_each_kind(cli):
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])
 @pytest.mark.parametrize("option", ["--ratio 2", "--psnr 50", "--pointwise 1e-2"])
+@pytest.mark.extended
 def test_a_dataset_keeps_its_coordinates_and_its_holes(cli, suffix, option):
     dataset = weather()
     dataset.to_netcdf("in.nc") if suffix == ".nc" else dataset.to_zarr("in.zarr", zarr_format=2)

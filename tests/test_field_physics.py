@@ -75,6 +75,7 @@ def test_a_fraction_stays_a_fraction(dtype, options, small_chunks):
     assert not np.signbit(b.astype(np.float64)).any()
 
 
+@pytest.mark.extended
 def test_the_shared_fields_are_unbiased(fields):
     for name, a in fields.items():
         errors = taria.decompress(taria.compress(a, rel_error=1e-2)).astype(np.float64) - a

@@ -161,6 +161,7 @@ def samples():
 
 
 @pytest.mark.parametrize("name", samples())
+@pytest.mark.extended
 def test_lossless_is_no_larger_than_its_peers(name):
     require_pcodec()
     import pcodec
@@ -174,6 +175,7 @@ def test_lossless_is_no_larger_than_its_peers(name):
 
 @pytest.mark.parametrize("share", [1e-2, 1e-3, 1e-4])
 @pytest.mark.parametrize("name", ["normal", "uniform", "skewed", "two humps", "walk", "table"])
+@pytest.mark.extended
 def test_noise_is_no_larger_than_rounding_and_pcodec(name, share):
     require_pcodec()
     bound = share * float(np.ptp(a := samples()[name]))
@@ -231,6 +233,7 @@ def test_the_shared_fields_are_never_larger_than_with_a_peer():
 
 
 @pytest.mark.parametrize(("name", "first"), [("hadcm3_tas", 130_400), ("ccsm_tas_annual", 189_300)])
+@pytest.mark.extended
 def test_long_runs_keep_their_gain_over_the_first_release(name, first):
     """That is its mean size at these bounds."""
     require("data", FIELDS.is_dir(), f"there is no {FIELDS}")
